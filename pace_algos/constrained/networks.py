@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -43,12 +44,30 @@ class RunningMoments(nn.Module):
         return torch.addcmul(self.mean, normalized, self.std)
 
 
+def _tanh(values: torch.Tensor) -> torch.Tensor:
+    halves = (values + values).sigmoid_()
+    return halves.add_(halves).sub_(1)
+
+
+class _DifferentiableTanh(torch.autograd.Function):
+    """One node with tanh's own derivative, where autograd would go back through each operation of `_tanh`."""
+
+    @staticmethod
+    def forward(context: Any, values: torch.Tensor) -> torch.Tensor:
+        result = _tanh(values)
+        context.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.tanh_backward.default(gradient, *context.saved_tensors)
+
+
 class Tanh(nn.Module):
     """tanh as 2σ(2x) − 1. Torch hands its own tanh to MKL, which takes eight times as long on AMD processors."""
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        halves = (values + values).sigmoid_()
-        return (halves + halves).sub_(1)
+        return _DifferentiableTanh.apply(values) if values.requires_grad else _tanh(values)
 
 
 def mlp(sizes: Sequence[int], output_gain: float) -> nn.Sequential:

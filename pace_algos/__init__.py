@@ -26,12 +26,14 @@ _HOMES = {
     "compare": "jobs",
     "evaluate": "jobs",
     "evaluate_cost": "constrained",
+    "export_onnx": "export",
     "load_policy": "policy_files",
     "load_pretrained": "policy_files",
     "lowest_energy": "offload.operating_point",
     "lower_bound": "nis",
     "make_vec_env": "vec_env",
     "save_policy": "policy_files",
+    "sweep": "sweeps",
     "train": "training",
 }
 

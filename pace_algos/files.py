@@ -1,6 +1,7 @@
-"""Atomic writes and versioned JSON."""
+"""Atomic writes, locked folders and versioned JSON."""
 
 import dataclasses
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 1
+_PARTIAL = ".partial-"
 
 
 @contextmanager
@@ -18,12 +20,53 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write, which becomes `path` only if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix stays last, since writers choose their format by it.
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)  # A failed write, as on a full disk, does not say where.
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a working folder, and clear away the unfinished writes of a killed one."""
+    import filelock  # It would add a fifth to the command's start-up time.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(f"Another process is working in {folder}.") from None
+    with lock:
+        for partial in folder.rglob(f"{_PARTIAL}*"):
+            partial.unlink(missing_ok=True)
+        yield
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name `path` in whatever error a library raises on its contents."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged ({type(error).__name__}: {' '.join(str(error).split())[:100]})."
+        ) from error
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    """The SHA-256 of a file's contents."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _plain(value: Any) -> Any:
@@ -39,6 +82,11 @@ def _plain(value: Any) -> Any:
 def to_json(data: Any) -> str:
     """JSON text for data that may hold arrays, paths and dataclasses."""
     return json.dumps(data, default=_plain, indent=1)
+
+
+def short_digest(data: Any) -> str:
+    """A few characters for a folder's name, which depend on `data` but not on the order of its keys."""
+    return hashlib.sha256(json.dumps(data, default=_plain, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:

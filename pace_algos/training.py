@@ -1,16 +1,15 @@
 """Training into a run folder that survives interruption."""
 
-import hashlib
 import inspect
 import json
 import os
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import filelock
 import pandas as pd
 from matplotlib.figure import Figure
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -19,8 +18,8 @@ from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import configure_logger
 
-from pace_algos.files import atomic_path, read_json, to_json, write_json
-from pace_algos.jobs import Recipe, family
+from pace_algos.files import atomic_path, file_digest, locked, read_json, reading, short_digest, to_json, write_json
+from pace_algos.jobs import Recipe, family, standard_settings
 from pace_algos.policy_files import load_policy, save_policy
 from pace_algos.seeds import training_seed
 from pace_algos.vec_env import make_vec_env
@@ -47,7 +46,9 @@ class Run:
 
     def progress(self) -> pd.DataFrame:
         """The learner's log, with the columns `steps`, `seconds` and `cpu_seconds` beside its own."""
-        return pd.read_csv(self.folder / "progress.csv")
+        with reading(self.folder / "progress.csv"):
+            progress = pd.read_csv(self.folder / "progress.csv")
+            return progress.astype({"steps": int, "seconds": float, "cpu_seconds": float})
 
     def curves(self) -> Figure:
         """Episode return against steps, and beside it episode cost and its limit if the learner logs them."""
@@ -67,7 +68,15 @@ class Run:
     def policy(self, env: Any = None) -> BasePolicy:
         """The final policy, on the spaces of `env` or of the environment it was trained on."""
         plan = self.plan
-        return load_policy(self.folder, env or make_vec_env(plan["env_id"], env_kwargs=plan["env_kwargs"]))
+        # The workload's file may have moved, and has no bearing on the spaces.
+        settings = {name: value for name, value in plan["env_kwargs"].items() if not name.startswith("workload")}
+        return load_policy(self.folder, env or make_vec_env(plan["env_id"], env_kwargs=settings))
+
+    def evaluation_settings(self, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`env_kwargs` as in the published comparisons, with the cost limit that the learner was given."""
+        plan = self.plan
+        limit = plan["hyperparameters"].get("cost_limit")
+        return standard_settings(plan["env_id"], env_kwargs if limit is None else {**env_kwargs, "cost_limit": limit})
 
 
 class _Recorder(KVWriter, BaseCallback):
@@ -139,25 +148,23 @@ def train(
         "steps": checks.integer("steps", recipe.steps if steps is None else steps, 1),
         "n_envs": checks.integer("n_envs", recipe.n_envs if n_envs is None else n_envs, 1, MAX_ENVS),
     }
-    stored_plan = json.loads(to_json({**plan, **_workload_entries(plan["env_kwargs"])}))
+    workload = workload_file(plan["env_kwargs"])
+    stored_plan = json.loads(to_json(plan | ({} if workload is None else {"workload": file_digest(workload)})))
     is_default = not (env_kwargs or hyperparameters or steps or n_envs)
     run = Run(Path(out) if out is not None else _default_folder(stored_plan, is_default))
     _refuse_other_contents(run, stored_plan)
-    if run.finished:
-        return run
     # Built before anything is written, so that a bad setting leaves no folder behind.
     model = _new_model(recipe, plan)
     if plan["steps"] <= (warm_up := getattr(model, "learning_starts", 0)):
         raise ValueError(f"steps={plan['steps']:,} would end before the first update: learning_starts is {warm_up:,}.")
-    run.folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(run.folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise FileExistsError(f"Another process is training in {run.folder}.") from None
-    with lock:
-        write_json(run.folder / "run.json", stored_plan)
+    _warn_of_other_defaults(run, model)
+    if run.finished:
+        return run
+    with locked(run.folder):
         if (run.folder / "checkpoint.zip").exists():
             model = _resumed_model(model, run, seed)
+        else:
+            write_json(run.folder / "run.json", {**stored_plan, "learner": _learner_settings(model)})
         recorder = _Recorder(run, model.num_timesteps, checkpoint_seconds)
         logger = configure_logger(model.verbose, model.tensorboard_log, recipe.algorithm, not model.num_timesteps)
         logger.output_formats.append(recorder)
@@ -170,42 +177,63 @@ def train(
     return run
 
 
-def _workload_entries(env_kwargs: dict[str, Any]) -> dict[str, Any]:
-    """What tells a run's workload from another under the same name."""
+def workload_file(env_kwargs: dict[str, Any]) -> Path | None:
+    """The file that a run's arrivals come from, if they do."""
     source = env_kwargs.get("workload")
-    if source is None:
-        return {}
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | None):
         raise ValueError("A run folder needs its workload as a file. Save it as CSV, or use the learner directly.")
-    with open(source, "rb") as file:
-        return {"workload": hashlib.file_digest(file, "sha256").hexdigest()}
+    return None if source is None else Path(source)
 
 
 def _default_folder(plan: dict[str, Any], is_default: bool) -> Path:
-    digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:6]
-    return Path("runs", f"{plan['env_id']}-{plan['algorithm']}-seed{plan['seed']}{'' if is_default else f'-{digest}'}")
+    name = f"{plan['env_id']}-{plan['algorithm']}-seed{plan['seed']}"
+    return Path("runs", name if is_default else f"{name}-{short_digest(plan)[:6]}")
+
+
+def _comparable(plan: dict[str, Any]) -> dict[str, Any]:
+    """A workload counts by its contents, wherever its file lies."""
+    settings = {name: value for name, value in plan["env_kwargs"].items() if name != "workload"}
+    return {"workload": None, **plan, "env_kwargs": settings}
 
 
 def _refuse_other_contents(run: Run, plan: dict[str, Any]) -> None:
     if (run.folder / "run.json").exists():
-        earlier = run.plan
-        if differing := [key for key in plan if earlier.get(key) != plan[key]]:
+        earlier = _comparable(run.plan)
+        if differing := [key for key, value in _comparable(plan).items() if earlier[key] != value]:
             raise FileExistsError(f"{run.folder} holds a run with other {', '.join(differing)}. Choose another folder.")
     elif run.folder.exists() and any(not file.name.startswith(".") for file in run.folder.iterdir()):
         raise FileExistsError(f"{run.folder} is not empty and is not a run folder. Choose another folder.")
 
 
-def _new_model(recipe: Recipe, plan: dict[str, Any]) -> BaseAlgorithm:
-    learner = resolve_name(recipe.learner)
-    known = {
+def _argument_names(learner: type[BaseAlgorithm]) -> list[str]:
+    names = {
         name
         for base in learner.__mro__
         if issubclass(base, BaseAlgorithm)
         for name, parameter in inspect.signature(base.__init__).parameters.items()
         if parameter.kind is not parameter.VAR_KEYWORD and not name.startswith("_")
     }
+    return sorted(names - {"self", "env", "seed"})
+
+
+def _learner_settings(model: BaseAlgorithm) -> dict[str, Any]:
+    """The plain values that a new learner has, whether they were given or are defaults."""
+    values = {name: vars(model).get(name) for name in _argument_names(type(model))}
+    values |= {"policy_kwargs": json.loads(to_json(model.policy.portable_settings()))}  # type: ignore[operator]
+    return {name: value for name, value in values.items() if isinstance(value, int | float | str | dict)}
+
+
+def _warn_of_other_defaults(run: Run, model: BaseAlgorithm) -> None:
+    if (run.folder / "checkpoint.zip").exists():
+        earlier, now = run.plan.get("learner", {}), _learner_settings(model)
+        if differing := [f"{name}={value}" for name, value in earlier.items() if now.get(name, value) != value]:
+            warnings.warn(f"{run.folder} keeps the defaults that it began with: {', '.join(differing)}.", stacklevel=3)
+
+
+def _new_model(recipe: Recipe, plan: dict[str, Any]) -> BaseAlgorithm:
+    learner = resolve_name(recipe.learner)
     hyperparameters = {"policy": recipe.policy, **plan["hyperparameters"]}
-    checks.known_names(hyperparameters, sorted(known - {"self", "env", "seed"}), "hyperparameter")
+    checks.known_names(hyperparameters, _argument_names(learner), "hyperparameter")
     venv = make_vec_env(plan["env_id"], plan["n_envs"], env_kwargs=plan["env_kwargs"])
     try:
         return learner(env=venv, seed=plan["seed"], **hyperparameters)
@@ -217,7 +245,8 @@ def _new_model(recipe: Recipe, plan: dict[str, Any]) -> BaseAlgorithm:
 
 def _resumed_model(fresh: BaseAlgorithm, run: Run, seed: int) -> BaseAlgorithm:
     assert fresh.env is not None
-    model = type(fresh).load(run.folder / "checkpoint.zip", fresh.env, device=fresh.device)
+    with reading(run.folder / "checkpoint.zip"):
+        model = type(fresh).load(run.folder / "checkpoint.zip", fresh.env, device=fresh.device)
     # Other streams of the run's own block, so that it does not meet its first episodes again.
     fresh.env.seed(training_seed(seed) + model.num_timesteps % (MAX_ENVS - model.n_envs + 1))
     return model

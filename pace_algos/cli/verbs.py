@@ -109,9 +109,7 @@ def train(
             progress_bar=True,
         )
     policies = {run.plan["algorithm"]: run.policy()}
-    if (cost_limit := run.plan["hyperparameters"].get("cost_limit")) is not None:
-        env_kwargs["cost_limit"] = cost_limit
-    env_kwargs = jobs.standard_settings(env_id, env_kwargs)
+    env_kwargs = run.evaluation_settings(env_kwargs)
     report = jobs.compare(policies, env_id, episodes=episodes, env_kwargs=env_kwargs, progress_bar=True)
     report.figures["curves"] = run.curves()
     show(report, as_json, run.folder)
@@ -147,10 +145,14 @@ def reproduce(
     quick: Annotated[bool, typer.Option("--quick", help="A small trial run; its figures mean little.")] = False,
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(help="The working folder; by default one under runs/.")] = None,
+    processes: Annotated[int | None, typer.Option(help="Runs at a time; by default one for each core.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run on.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a published experiment. Run it again to resume."""
     out = out or Path("runs", f"reproduce-{experiment}{'-quick' if quick else ''}-seed{seed}")
     with redirect_stdout(sys.stderr):
-        report = jobs.reproduce(experiment, out, seed=seed, quick=quick, progress_bar=True)
+        report = jobs.reproduce(
+            experiment, out, seed=seed, quick=quick, processes=processes, cluster=cluster, progress_bar=True
+        )
     show(report, as_json, out)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,21 +23,9 @@ from pace_algos.constrained.offload_policy import OffloadPolicy
 from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
 from pace_algos.constrained.rollout import Batch, Rollout, minibatch_rows, step_costs, take
-from pace_algos.masking import refuse_unseen_masks
-from pace_algos.seeds import training_seed
+from pace_algos.learner import Learner
 from pace_algos.threads import using_threads
 from pace_envs import checks
-
-DEFAULTS: dict[str, Any] = {
-    "gamma": 0.993,
-    "gae_lambda": 0.94,
-    "n_critic_updates": 3,
-    "ent_coef": None,  # It depends on the action space.
-    "target_kl": 0.02,
-    "penalty_coef": 4.0,
-    "temperature": 0.04,
-}
-"""What arguments that are left as None take, unless the policy class's `learner_defaults` has a value of its own."""
 
 _MIN_ROLLOUT_STEPS = 32
 """Per environment. Shorter pieces would leave advantages almost wholly to the critics."""
@@ -45,7 +34,7 @@ _FINAL_NOISE_SCALE = 0.06
 _DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.05, 0.002
 
 
-class ConstrainedAlgorithm(OnPolicyAlgorithm):
+class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     """An SB3 on-policy learner that keeps the expected undiscounted sum of `info["cost"]` per episode within a limit.
 
     A subclass says how strongly cost counts (`_cost_weight`) and how the actor moves (`_update_actor`).
@@ -70,6 +59,15 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         "MlpPolicy": MlpPolicy,
         "MultiInputPolicy": MultiInputPolicy,
         "OffloadPolicy": OffloadPolicy,
+    }
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "gamma": 0.993,
+        "gae_lambda": 0.94,
+        "n_critic_updates": 3,
+        "ent_coef": None,  # It depends on the action space.
+        "target_kl": 0.02,
+        "penalty_coef": 4.0,
+        "temperature": 0.04,
     }
     n_values: ClassVar[int] = 2
     """How many signals have a critic."""
@@ -106,17 +104,15 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         device: torch.device | str = "cpu",
         _init_setup_model: bool = True,
     ):
-        gamma = self._or_default(gamma, policy, "gamma")
-        gae_lambda = self._or_default(gae_lambda, policy, "gae_lambda")
-        n_critic_updates = self._or_default(n_critic_updates, policy, "n_critic_updates")
+        given = self._defaults_for(policy)
         super().__init__(
             policy,  # type: ignore[arg-type]
             env,
             learning_rate if callable(learning_rate) else checks.number("learning_rate", learning_rate),
             n_steps=0,
-            gamma=checks.number("gamma", gamma, 0, 1),
-            gae_lambda=checks.number("gae_lambda", gae_lambda, 0, 1),
-            ent_coef=self._or_default(ent_coef, policy, "ent_coef"),
+            gamma=checks.number("gamma", given("gamma", gamma), 0, 1),
+            gae_lambda=checks.number("gae_lambda", given("gae_lambda", gae_lambda), 0, 1),
+            ent_coef=given("ent_coef", ent_coef),
             vf_coef=0.0,
             max_grad_norm=0.5,
             use_sde=False,
@@ -134,7 +130,7 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         self.rollout_size = checks.integer("rollout_size", rollout_size, 2)
         self._given_n_steps = None if n_steps is None else checks.integer("n_steps", n_steps, 1)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.n_critic_updates = checks.integer("n_critic_updates", n_critic_updates, 1)
+        self.n_critic_updates = checks.integer("n_critic_updates", given("n_critic_updates", n_critic_updates), 1)
         self.decay_fraction = checks.number("decay_fraction", decay_fraction, 0, 1)
         self.intrinsic_coef = checks.number("intrinsic_coef", intrinsic_coef)
         self.intrinsic_threshold = checks.number("intrinsic_threshold", intrinsic_threshold, 0, 1)
@@ -145,13 +141,6 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         self._forget_costs()
         if _init_setup_model:
             self._setup_model()
-
-    def _or_default(self, given: Any, policy: str | type[ConstrainedPolicy], name: str) -> Any:
-        """An argument's given value, or else the policy class's default for it, or else the learners'."""
-        if given is not None:
-            return given
-        policy_class = self._get_policy_from_name(policy) if isinstance(policy, str) else policy
-        return getattr(policy_class, "learner_defaults", {}).get(name, DEFAULTS[name])
 
     def _forget_costs(self) -> None:
         self.cost_estimator = EpisodeCostEstimator()
@@ -175,11 +164,6 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         settings = {**self.policy_kwargs, "n_values": self.n_values, "use_masks": self.use_masks}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **settings)
         self.policy = policy.to(self.device)
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        if seed is not None and self.env is not None:
-            self.env.seed(training_seed(seed))
 
     def learn(
         self,
@@ -206,11 +190,6 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         if self.env is None:
             raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
         self._horizon = resolve_horizon(self.charge_full_horizon, self.env)
-        normalizer = self.get_vec_normalize_env()
-        if isinstance(self.policy, OffloadPolicy) and normalizer is not None and normalizer.norm_obs:
-            raise ValueError(
-                "OffloadPolicy reads observations in their own units: pass norm_obs=False to VecNormalize."
-            )
         resets = reset_num_timesteps or self._last_obs is None
         earlier_goal = None if reset_num_timesteps else self._total_timesteps
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
@@ -223,8 +202,7 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
         if resets:
             self.episodes.restart(self.n_envs)
             self._stagger_episodes(self.env)
-        if self.use_masks:
-            refuse_unseen_masks(self.env)
+        self._check_env()
         return result
 
     def _stagger_episodes(self, env: VecEnv) -> None:
@@ -254,8 +232,8 @@ class ConstrainedAlgorithm(OnPolicyAlgorithm):
                 clipped_actions = actions.reshape(-1, *space.shape).clip(space.low, space.high)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             costs = step_costs(infos)
-            if n_steps == 0 and self.use_masks:
-                refuse_unseen_masks(env, infos)
+            if n_steps == 0:
+                self._check_env(infos)
             self.num_timesteps += env.num_envs
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             episodes.costs += costs

@@ -55,6 +55,10 @@ class CostEvaluation:
         cost = self.mean_cost
         return cost.half_width is not None and cost.mean + cost.half_width <= self.cost_limit
 
+    def headline(self) -> dict[str, float]:
+        """The figures that stand for this result in a table of many."""
+        return {"return": self.mean_return.mean, "cost": self.mean_cost.mean, "within_limit": self.within_limit}
+
     def summary(self) -> dict[str, Any]:
         """The means and their intervals, as plain data."""
         return {

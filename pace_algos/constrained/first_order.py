@@ -44,7 +44,7 @@ class FirstOrderAlgorithm(ConstrainedAlgorithm):
     ):
         self.actor_learning_rate = checks.number("actor_learning_rate", actor_learning_rate)
         self.n_epochs = checks.integer("n_epochs", n_epochs, 1)
-        self.target_kl = checks.number("target_kl", self._or_default(target_kl, policy, "target_kl"), above=True)
+        self.target_kl = checks.number("target_kl", self._defaults_for(policy)("target_kl", target_kl), above=True)
         self.clip_range = checks.number("clip_range", clip_range, above=True)
         super().__init__(policy, env, cost_limit, **kwargs)
 

@@ -39,11 +39,10 @@ class PCPO(TrustRegionAlgorithm):
         intrinsic_coef: float = 0.1,
         **kwargs: Any,
     ):
-        penalty_coef = self._or_default(penalty_coef, policy, "penalty_coef")
-        temperature = self._or_default(temperature, policy, "temperature")
+        given = self._defaults_for(policy)
         self.penalty = checks.choice("penalty", penalty, ["exponential", "log"])
-        self.penalty_coef = checks.number("penalty_coef", penalty_coef, above=True)
-        self.temperature = checks.number("temperature", temperature, 0, 1, above=True)
+        self.penalty_coef = checks.number("penalty_coef", given("penalty_coef", penalty_coef), above=True)
+        self.temperature = checks.number("temperature", given("temperature", temperature), 0, 1, above=True)
         self.margin = checks.number("margin", margin, 0, 1)
         self._gap_mean, self._gap_variance = -1.0, 0.0
         super().__init__(policy, env, cost_limit, intrinsic_coef=intrinsic_coef, **kwargs)

@@ -157,7 +157,7 @@ class MlpPolicy(ConstrainedPolicy):
 
     def _flatten(self, observations: PyTorchObs) -> torch.Tensor:
         values: Any = preprocess_obs(observations, self.observation_space)
-        return values.reshape(len(values), -1)
+        return values.reshape(values.shape[0], -1)
 
     def features(self, observations: PyTorchObs) -> torch.Tensor:
         flat = self._flatten(observations)
@@ -174,4 +174,4 @@ class MultiInputPolicy(MlpPolicy):
 
     def _flatten(self, observations: PyTorchObs) -> torch.Tensor:
         entries: Any = preprocess_obs(observations, self.observation_space)
-        return torch.cat([entries[key].reshape(len(entries[key]), -1) for key in sorted(entries)], dim=1)
+        return torch.cat([entries[key].reshape(entries[key].shape[0], -1) for key in sorted(entries)], dim=1)

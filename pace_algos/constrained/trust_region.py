@@ -34,7 +34,7 @@ class TrustRegionAlgorithm(ConstrainedAlgorithm):
         sub_sampling_factor: int = 4,
         **kwargs: Any,
     ):
-        self.target_kl = checks.number("target_kl", self._or_default(target_kl, policy, "target_kl"), above=True)
+        self.target_kl = checks.number("target_kl", self._defaults_for(policy)("target_kl", target_kl), above=True)
         self.cg_max_steps = checks.integer("cg_max_steps", cg_max_steps, 1)
         self.cg_damping = checks.number("cg_damping", cg_damping)
         self.sub_sampling_factor = checks.integer("sub_sampling_factor", sub_sampling_factor, 1)

@@ -6,16 +6,16 @@ Each family's module has these functions:
 - `compare(env_id, settings, policies, *, episodes, seed, progress_bar) -> Report`: named policies beside the
   baselines. With no policies, it shows the shipped one. `episodes=None` picks the family's default.
 - `recipe(env_id, algorithm) -> Recipe`: how `train` trains; `algorithm=None` picks the default.
-- `reproduce(out, *, seed, quick, progress_bar) -> Report`: the published experiments, resumable in `out`.
 """
 
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pace_algos.files import read_json, write_json
+from pace_algos.files import locked, read_json, write_json
 from pace_algos.report import Report
 from pace_envs import ENV_IDS, checks
 
@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from pace_algos.vec_env import AnyEnv
 
 _FAMILY_BY_PREFIX = {"MEC-Offload-": "offload", "MEC-AoI-": "aoi", "Safe-": "velocity"}
-EXPERIMENTS = {"offload": "offload", "aoi": "aoi", "safe-velocity": "velocity"}
+EXPERIMENTS = {
+    "offload": "pace_algos.offload.benchmark_report:reproduce",
+    "aoi": "pace_algos.jobs.aoi_experiments:reproduce",
+    "safe-velocity": "pace_algos.jobs.velocity_experiments:reproduce",
+}
+"""Each is a function `(out, *, seed, quick, workers, progress_bar) -> Report` that resumes from what `out` holds."""
 
 
 @dataclass(frozen=True)
@@ -103,15 +108,34 @@ def compare(
     return family(env_id).compare(env_id, settings, policies, episodes=episodes, seed=seed, progress_bar=progress_bar)
 
 
-def reproduce(experiment: str, out: Path, *, seed: int = 0, quick: bool = False, progress_bar: bool = False) -> Report:
-    """Run one of `EXPERIMENTS`, keeping finished parts in `out`. `quick` shrinks it to a trial run."""
+def reproduce(
+    experiment: str,
+    out: str | Path,
+    *,
+    seed: int = 0,
+    quick: bool = False,
+    processes: int | None = None,
+    cluster: str | None = None,
+    progress_bar: bool = False,
+) -> Report:
+    """Run one of `EXPERIMENTS`, keeping finished parts in `out`.
+
+    Args:
+        quick: Shrinks it to a trial run.
+        processes: How many parts run at a time; by default one for each core.
+        cluster: The address of a Ray cluster to run them on, in place of this machine.
+    """
+    from pace_algos.seeds import TUNING_SEED
+    from pace_algos.workers import Workers
+
     checks.known_names([experiment], EXPERIMENTS, "experiment")
-    module = import_module(f"{__name__}.{EXPERIMENTS[experiment]}")
-    out = Path(out)
-    plan, plan_file = {"experiment": experiment, "seed": seed, "quick": quick}, out / "experiment.json"
+    run, workers, out = resolve_name(EXPERIMENTS[experiment]), Workers(processes, cluster), Path(out)
+    plan = {"experiment": experiment, "seed": checks.integer("seed", seed, 0, TUNING_SEED - 1), "quick": quick}
+    plan_file = out / "experiment.json"
     if plan_file.exists() and read_json(plan_file) != plan:
         raise FileExistsError(f"{out} holds another experiment ({read_json(plan_file)}). Choose another folder.")
     if not plan_file.exists() and (out / "results.json").exists():
         raise FileExistsError(f"{out} already holds other results. Choose another folder.")
-    write_json(plan_file, plan)
-    return module.reproduce(out, seed=seed, quick=quick, progress_bar=progress_bar)
+    with locked(out):
+        write_json(plan_file, plan)
+        return run(out, seed=seed, quick=quick, workers=workers, progress_bar=progress_bar)

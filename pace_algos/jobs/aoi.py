@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -202,10 +201,3 @@ def recipe(env_id: str, algorithm: str | None) -> Recipe:
         f"{env_id} has nothing to train: its scheduler, NIS, needs no training. Run `pace evaluate {env_id}`, or see "
         "examples/aoi_learn.py to train a stock SB3 algorithm on it."
     )
-
-
-def reproduce(out: Path, *, seed: int = 0, quick: bool = False, progress_bar: bool = False) -> Report:
-    """The paper's Table 2 and Figure 3, and the same comparison on the default setting."""
-    from pace_algos.jobs import aoi_experiments
-
-    return aoi_experiments.run(out, seed=seed, quick=quick, progress_bar=progress_bar)

@@ -1,17 +1,15 @@
 """`pace reproduce aoi`: PACE's Table 2 and Figure 3, and the same comparison on the default setting."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from tqdm.auto import tqdm
 
-from pace_algos.files import stored
 from pace_algos.jobs import aoi
 from pace_algos.report import Report, Table
 from pace_algos.statistics import Estimate
+from pace_algos.workers import Task, Workers
 from pace_envs.aoi import Settings
 
 ENV_ID = "MEC-AoI-v0"
@@ -32,21 +30,19 @@ _SCALES = (5, 10, 20, 35, 50)
 _PLOTTED = ("MAMP", "PACE eq. 12", "RRP", "NIS")
 
 
-def run(out: Path, *, seed: int, quick: bool, progress_bar: bool) -> Report:
+def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
     """Run what `out` does not hold yet, and report on all of it."""
     plan: dict[str, Any] = {"episodes": 2, "warmup": 100, "steps": 200} if quick else {}
-    parts = {}
+    tasks = []
     for name, settings in (("default", {}), ("source", SOURCE_SETTING)):
         for regime in _PRINTED:
             variant = {**settings, "preemptive": regime == "preemptive", **({"horizon": 100} if quick else {})}
-            parts[f"{name}-{regime}"] = functools.partial(_comparison, name, variant, seed, plan)
+            arguments = {"name": name, "settings": variant, "seed": seed, **plan}
+            tasks.append(Task(out / f"{name}-{regime}", _comparison, arguments))
     scales = _SCALES[:2] if quick else _SCALES
     for scale in scales:
-        parts[f"scale-{scale}"] = functools.partial(_at_scale, scale, seed, {"episodes": 3, **plan})
-    done = {
-        name: stored(out / f"{name}.json", part)
-        for name, part in tqdm(parts.items(), "Reproducing", disable=not progress_bar, leave=False)
-    }
+        tasks.append(Task(out / f"scale-{scale}", _at_scale, {"scale": scale, "seed": seed, "episodes": 3, **plan}))
+    done = {task.folder.name: result for task, result in zip(tasks, workers.run(tasks, progress_bar), strict=True)}
     by_scale = {scale: done.pop(f"scale-{scale}") for scale in scales}
     tables = [Table(**comparison["table"]) for comparison in done.values()]
     tables += [_beside_paper(done), _scale_table(by_scale)]
@@ -54,14 +50,14 @@ def run(out: Path, *, seed: int, quick: bool, progress_bar: bool) -> Report:
     return Report(tables, data, {"age-against-scale": _scale_plot(by_scale)})
 
 
-def _comparison(name: str, settings: dict[str, Any], seed: int, plan: dict[str, Any]) -> dict[str, Any]:
+def _comparison(_: Path, name: str, settings: dict[str, Any], seed: int, **plan: Any) -> dict[str, Any]:
     report = aoi.compare(ENV_ID, settings, {}, seed=seed, **plan)
     table = report.tables[0]
     table.title = f"The {name} setting of {table.title}"
     return {"table": table, "data": report.data}
 
 
-def _at_scale(scale: int, seed: int, plan: dict[str, Any]) -> dict[str, Any]:
+def _at_scale(_: Path, scale: int, seed: int, **plan: Any) -> dict[str, Any]:
     settings = {**SOURCE_SETTING, "scale": scale}
     schedulers = aoi.schedulers(Settings(**settings), seed)
     return {name: aoi.evaluate(schedulers[name], ENV_ID, settings, seed=seed, **plan) for name in _PLOTTED}

@@ -133,11 +133,3 @@ def recipe(env_id: str, algorithm: str | None) -> Recipe:
     name = default if algorithm is None else algorithm.lower()
     checks.known_names([name], learners, f"algorithm for {env_id}:")
     return Recipe(name, learners[name], "OffloadPolicy", *sizes)
-
-
-def reproduce(out: Path, *, seed: int = 0, quick: bool = False, progress_bar: bool = False) -> Report:
-    """The offloading benchmark."""
-    from pace_algos.offload.benchmark import Benchmark
-    from pace_algos.offload.benchmark_report import report
-
-    return report(Benchmark(out, seed, quick, progress_bar))

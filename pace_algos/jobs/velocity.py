@@ -1,6 +1,5 @@
 """The jobs of the `Safe-*-Velocity-v0` ids."""
 
-from pathlib import Path
 from typing import Any
 
 from pace_algos.constrained import CostEvaluation, cost_report, evaluate_cost, learner_paths
@@ -67,10 +66,3 @@ def recipe(env_id: str, algorithm: str | None) -> Recipe:
     name = "pcpo" if algorithm is None else algorithm.lower()
     checks.known_names([name], learners, "algorithm")
     return Recipe(name, learners[name], "MlpPolicy", STEPS, N_ENVS)
-
-
-def reproduce(out: Path, *, seed: int = 0, quick: bool = False, progress_bar: bool = False) -> Report:
-    """PCPO on four robots, the baselines, the ablations and Hopper under a limit of 25."""
-    from pace_algos.jobs import velocity_experiments
-
-    return velocity_experiments.run(out, seed=seed, quick=quick, progress_bar=progress_bar)

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from pace_algos.constrained import cost_report
-from pace_algos.files import stored
 from pace_algos.jobs.velocity import EPISODES
 from pace_algos.jobs.velocity_report import report
 from pace_algos.report import Report
 from pace_algos.training import train
+from pace_algos.workers import Task, Workers
 
 WINDOW_STEPS = 50_000
 """Training is summarised in windows of this many steps: about 50 episodes, enough to stand for an expectation."""
@@ -84,25 +84,17 @@ def summarize_training(progress: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def run_one(experiment: Experiment, seed: int, out: Path, episodes: int, progress_bar: bool = False) -> dict[str, Any]:
-    """Train and evaluate one seed, or resume or read back what `out` holds of it."""
-    env_id, folder = f"Safe-{experiment.robot}-Velocity-v0", out / f"{experiment.name}-seed{seed}"
-    trained = train(
-        env_id,
-        algorithm=experiment.algorithm,
-        steps=experiment.steps,
-        seed=seed,
-        out=folder,
-        env_kwargs=experiment.env_kwargs,
-        hyperparameters=experiment.hyperparameters,
-        progress_bar=progress_bar,
-    )
+def _run(folder: Path, robot: str, episodes: int, **plan: Any) -> dict[str, Any]:
+    env_id = f"Safe-{robot}-Velocity-v0"
+    trained = train(env_id, out=folder, **plan)
+    measured = cost_report({"final": trained.policy()}, env_id, episodes=episodes, env_kwargs=plan["env_kwargs"])
+    return {"seed": plan["seed"], **measured.data["policies"]["final"], **summarize_training(trained.progress())}
 
-    def measure() -> dict[str, Any]:
-        measured = cost_report({"final": trained.policy()}, env_id, episodes=episodes, env_kwargs=experiment.env_kwargs)
-        return measured.data["policies"]["final"]
 
-    return {"seed": seed, **stored(folder / "evaluation.json", measure), **summarize_training(trained.progress())}
+def task_of(experiment: Experiment, seed: int, out: Path, episodes: int = EPISODES) -> Task:
+    """Training and evaluating one seed."""
+    plan = {key: getattr(experiment, key) for key in ("robot", "algorithm", "steps", "env_kwargs", "hyperparameters")}
+    return Task(out / f"{experiment.name}-seed{seed}", _run, {**plan, "seed": seed, "episodes": episodes})
 
 
 def _trial(experiment: Experiment) -> Experiment:
@@ -111,13 +103,12 @@ def _trial(experiment: Experiment) -> Experiment:
     return replace(experiment, steps=1280, seeds=1, env_kwargs=env_kwargs, hyperparameters=hyperparameters)
 
 
-def run(out: Path, *, seed: int, quick: bool, progress_bar: bool) -> Report:
+def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
     """All experiments, a seed of each before the second of any. `seed` picks the block of training seeds."""
     experiments = [_trial(experiment) for experiment in EXPERIMENTS] if quick else EXPERIMENTS
-    results: list[dict[str, Any]] = [{**vars(experiment), "runs": []} for experiment in experiments]
-    for repeat in range(_MAX_SEEDS):
-        for experiment, result in zip(experiments, results, strict=True):
-            if repeat < experiment.seeds:
-                episodes = 2 if quick else EPISODES
-                result["runs"].append(run_one(experiment, _MAX_SEEDS * seed + repeat, out, episodes, progress_bar))
-    return report(results)
+    cases = [(one, repeat) for repeat in range(_MAX_SEEDS) for one in experiments if repeat < one.seeds]
+    tasks = [task_of(one, _MAX_SEEDS * seed + repeat, out, 2 if quick else EPISODES) for one, repeat in cases]
+    results: dict[str, dict[str, Any]] = {one.name: {**vars(one), "runs": []} for one in experiments}
+    for (experiment, _), run in zip(cases, workers.run(tasks, progress_bar), strict=True):
+        results[experiment.name]["runs"].append(run)
+    return report(list(results.values()))

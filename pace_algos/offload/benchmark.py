@@ -1,10 +1,10 @@
-"""The runs of `pace reproduce offload`. Each is done on first use and kept in the working folder."""
+"""The runs of `pace reproduce offload`. Each is done once, and kept in a folder of its own."""
 
 import dataclasses
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,12 @@ import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
-from tqdm import tqdm
 
 from pace_algos.baselines import offload_hindsight as hindsight
 from pace_algos.baselines.offload import Greedy
 from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
 from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
-from pace_algos.files import atomic_path, read_json, stored, to_json, write_json
+from pace_algos.files import atomic_path, read_json, reading, stored, write_json
 from pace_algos.jobs.offload import CONSTRAINED_STEPS, SAC_STEPS, simple_baselines
 from pace_algos.offload.episodes import CONSTRAINED_ID, MO_ID, Episodes, Trial, play
 from pace_algos.offload.evaluation import STANDARD_WEIGHTS, Evaluator, OffloadResult
@@ -28,11 +27,23 @@ from pace_algos.policy_files import SHIPPED_FOLDER, load_pretrained
 from pace_algos.seeds import TUNING_SEED, training_seed
 from pace_algos.training import Run, train
 from pace_algos.vec_env import make_vec_env
+from pace_algos.workers import Task
 from pace_envs.extras import require
 
 STANDARD: dict[str, Any] = {"num_edges": 6}
 RUN_SEEDS = 3
 POOLED = "Pooled head, no greedy start"
+SPECIALISED: dict[str, dict[str, Any]] = {
+    "9 servers": {"num_edges": 9},
+    "10 servers": {"num_edges": 10},
+    "Edges up to 25% slower": {"num_edges": 6, "edge_freq": (0.75 * 1.75e9, 1.75e9)},
+    "Edges up to 25% faster": {"num_edges": 6, "edge_freq": (2.25e9, 1.25 * 2.25e9)},
+}
+_ABLATIONS = {
+    POOLED: {"pooled_head": True, "greedy_start": False},
+    "No greedy start": {"greedy_start": False},
+    "No histogram": {"histogram": False},
+}
 _CURVE_POINTS = 10
 
 
@@ -102,38 +113,51 @@ class _Curve(BaseCallback):
         write_json(self.file, {"points": self.points})
 
 
+def _slug(name: str) -> str:
+    return "".join(character if character.isalnum() or character == "." else "-" for character in name.lower())
+
+
+def _perform(folder: Path, name: str, seed: int, budget: Budget) -> None:
+    Benchmark(folder.parent, seed, budget).parts()[name]()
+
+
 class Benchmark:
     """Trains, tunes and evaluates. `seed` picks the evaluation episodes and a block of run seeds."""
 
-    def __init__(self, out: Path, seed: int = 0, quick: bool = False, progress_bar: bool = False):
+    def __init__(self, out: Path, seed: int, budget: Budget):
         require("pymoo", "baselines")
-        self.out, self.seed, self.progress_bar = out, seed, progress_bar
-        self.budget = QUICK if quick else Budget()
-        if stored(out / "budget.json", lambda: self.budget) != json.loads(to_json(self.budget)):
-            raise FileExistsError(f"{out} holds results from a version with other budgets. Choose another folder.")
+        self.out, self.seed, self.budget = out, seed, budget
         self.shipped_id = read_json(SHIPPED_FOLDER / f"{MO_ID}.json")["sha256"][:8]
         self.weights = self.budget.weights
-        self.run_seeds = range(seed * RUN_SEEDS, seed * RUN_SEEDS + (1 if quick else RUN_SEEDS))
+        self.run_seeds = range(seed * RUN_SEEDS, seed * RUN_SEEDS + (1 if budget == QUICK else RUN_SEEDS))
         self.trial = Trial(STANDARD, self.budget.tuning_episodes)
         self.curve_evaluator = Evaluator(STANDARD, self.budget.curve_episodes, TUNING_SEED, self.weights)
         self._evaluators: dict[str, Evaluator] = {}
 
-    def _file(self, kind: str, name: str, suffix: str = "") -> Path:
-        return self.out / kind / ("".join(c if c.isalnum() or c == "." else "-" for c in name.lower()) + suffix)
+    def parts(self) -> dict[str, Callable[[], Any]]:
+        """The long jobs, none of which needs another. Each keeps its files in the folder of its name."""
+        plans = {name: plan for group in self._run_plans().values() for name, plan in group.items()}
+        return {
+            **{name: partial(self.result, name, maker) for name, maker in self._tuned_baselines().items()},
+            **{name: partial(self._searched, name, *search) for name, search in self._searches().items()},
+            **{name: partial(self._run, name, **plan) for name, plan in plans.items()},
+        }
 
-    def _announce(self, what: str) -> None:
-        if self.progress_bar:
-            tqdm.write(what)
+    def tasks(self) -> list[Task]:
+        common = {"seed": self.seed, "budget": self.budget}
+        return [Task(self.out / _slug(name), _perform, {"name": name, **common}) for name in self.parts()]
+
+    def _file(self, name: str, file: str) -> Path:
+        return self.out / _slug(name) / file
 
     def episodes(self, name: str, compute: Callable[[], Episodes]) -> Episodes:
         """The episodes kept under `name`, played first if need be."""
-        file = self._file("episodes", name, ".npz")
+        file = self._file(name, "episodes.npz")
         if not file.exists():
-            self._announce(f"Evaluating {name}")
             played = compute()
-            with atomic_path(file) as partial:
-                np.savez(partial, **dataclasses.asdict(played))
-        with np.load(file) as arrays:
+            with atomic_path(file) as written:
+                np.savez(written, **dataclasses.asdict(played))
+        with reading(file), np.load(file) as arrays:
             return Episodes(**{**arrays, "invalid_actions": int(arrays["invalid_actions"])})
 
     def result(
@@ -163,56 +187,47 @@ class Benchmark:
             self._evaluators[repr(arguments)] = Evaluator(*arguments)
         return self._evaluators[repr(arguments)]
 
-    def run(
+    def _run(
         self, name: str, seed: int | None = None, steps: int | None = None, curve: bool = False, **options: Any
     ) -> Run:
-        """A Discrete-SAC run, which is `pace train`'s default but for the given options."""
-        steps, folder = steps or self.budget.sac_steps, self._file("runs", name)
-        if not Run(folder).finished:
-            self._announce(f"Training {name}")
-        callback = _Curve(self.curve_evaluator, steps, self._file("curves", name, ".json")) if curve else None
+        """A run that is `pace train`'s default but for the given options."""
+        steps = steps or self.budget.sac_steps
+        callback = _Curve(self.curve_evaluator, steps, self._file(name, "curve.json")) if curve else None
         seed = self.run_seeds[0] if seed is None else seed
         env_id = options.pop("env_id", MO_ID)
-        if self.budget is QUICK and env_id == MO_ID:
+        if self.budget == QUICK and env_id == MO_ID:
             options["hyperparameters"] = {**options.get("hyperparameters", {}), "learning_starts": 0}
-        return train(
-            env_id, steps=steps, seed=seed, out=folder, callback=callback, progress_bar=self.progress_bar, **options
-        )
+        return train(env_id, steps=steps, seed=seed, out=self._file(name, "run"), callback=callback, **options)
+
+    def _run_plans(self) -> dict[str, dict[str, dict[str, Any]]]:
+        budget, seeds = self.budget, self.run_seeds
+        constrained = {"steps": budget.constrained_steps, "env_id": CONSTRAINED_ID}
+        return {
+            "constrained": {f"PCPO, seed {seed}": {"seed": seed, **constrained} for seed in seeds},
+            "default": {f"Discrete-SAC, seed {seed}": {"seed": seed, "curve": True} for seed in seeds},
+            "ablation": {
+                name: {"curve": True, "hyperparameters": {"policy_kwargs": change}}
+                for name, change in _ABLATIONS.items()
+            },
+            "specialist": {name: {"env_kwargs": settings} for name, settings in SPECIALISED.items()},
+            "preference": {
+                f"Preference {weight}": {"steps": budget.steps_per_preference, "env_kwargs": {"preference": weight}}
+                for weight in self.weights
+            },
+        }
+
+    def runs(self, group: str) -> dict[str, Run]:
+        """The finished runs of "default", "ablation", "specialist", "preference" or "constrained", by name."""
+        return {name: Run(self._file(name, "run")) for name in self._run_plans()[group]}
 
     def curve(self, name: str) -> list[tuple[int, float]]:
-        return read_json(self._file("curves", name, ".json"))["points"]
-
-    def default_runs(self) -> dict[str, Run]:
-        names = {f"Discrete-SAC, seed {seed}": seed for seed in self.run_seeds}
-        return {name: self.run(name, seed, curve=True) for name, seed in names.items()}
-
-    def ablation_runs(self) -> dict[str, Run]:
-        changes = {
-            POOLED: {"pooled_head": True, "greedy_start": False},
-            "No greedy start": {"greedy_start": False},
-            "No histogram": {"histogram": False},
-        }
-        return {
-            name: self.run(name, curve=True, hyperparameters={"policy_kwargs": change})
-            for name, change in changes.items()
-        }
-
-    def constrained_runs(self) -> dict[str, Run]:
-        names = {f"PCPO, seed {seed}": seed for seed in self.run_seeds}
-        return {
-            name: self.run(name, seed, self.budget.constrained_steps, env_id=CONSTRAINED_ID)
-            for name, seed in names.items()
-        }
-
-    def preference_runs(self) -> list[Run]:
-        steps = self.budget.steps_per_preference
-        return [self.run(f"Preference {w}", steps=steps, env_kwargs={"preference": w}) for w in self.weights]
+        return read_json(self._file(name, "curve.json"), "points")["points"]
 
     def multi_policy(self) -> OffloadResult:
         """One Discrete-SAC network for each weight, trained on the same sites as the single one."""
 
         def each_at_its_weight() -> Episodes:
-            runs = zip(self.preference_runs(), self.weights, strict=True)
+            runs = zip(self.runs("preference").values(), self.weights, strict=True)
             count = self.budget.episodes
             return Episodes.joined([play(run.policy(), MO_ID, STANDARD, [w], count, self.seed) for run, w in runs])
 
@@ -220,7 +235,7 @@ class Benchmark:
 
     def _best(self, name: str, candidates: list[Any], tuning_cost: Callable[[Any], float]) -> Any:
         """The candidate with the lowest cost on tuning episodes. All their costs are kept."""
-        costs = stored(self._file("tuning", name, ".json"), lambda: [(one, tuning_cost(one)) for one in candidates])
+        costs = stored(self._file(name, "tuning.json"), lambda: [(one, tuning_cost(one)) for one in candidates])
         return min(costs, key=lambda entry: entry[1])[0]
 
     def _tuning_ratio(self, policy: Any) -> float:
@@ -241,13 +256,15 @@ class Benchmark:
             )
 
         grid = [[gamma, exploration] for gamma in (0.0, 0.5, 0.8, 0.9) for exploration in (0.1, 0.3)]
-        return learned(self._best("Pareto Q", grid, lambda settings: self._tuning_ratio(learned(settings))), share=4)
+        return learned(
+            self._best("Pareto Q-learning", grid, lambda settings: self._tuning_ratio(learned(settings))), share=4
+        )
 
     def _priced_greedy(self, env: Any) -> PricedGreedy:
         def tune() -> np.ndarray:
             return PricedGreedy.tuned(self.trial, self.weights, self.budget.price_evaluations).prices
 
-        return PricedGreedy(env, self.weights, stored(self._file("tuning", "prices", ".json"), tune))
+        return PricedGreedy(env, self.weights, stored(self._file("Priced greedy", "tuning.json"), tune))
 
     def _maskable_ppo(self, _: Any) -> MaskablePPO:
         def learned(settings: dict[str, float], steps: int, callback: BaseCallback | None = None) -> MaskablePPO:
@@ -277,46 +294,35 @@ class Benchmark:
         ]
         best = self._best("MaskablePPO", grid, lambda settings: self._tuning_ratio(learned(settings, steps // 10)))
         start = time.process_time()
-        model = learned(best, steps, _Curve(self.curve_evaluator, steps, self._file("curves", "MaskablePPO", ".json")))
-        write_json(self._file("tuning", "MaskablePPO time", ".json"), {"result": time.process_time() - start})
+        model = learned(best, steps, _Curve(self.curve_evaluator, steps, self._file("MaskablePPO", "curve.json")))
+        write_json(self._file("MaskablePPO", "tuning-seconds.json"), {"result": time.process_time() - start})
         return model
 
-    def online_baselines(self) -> dict[str, OffloadResult]:
-        """Every method that, like ours, sees only the present."""
-        makers: dict[str, Callable[[Any], Any]] = {
-            "Priced greedy": self._priced_greedy,
-            "Greedy": Greedy,
-            "LinUCB": self._linucb,
+    def _tuned_baselines(self) -> dict[str, Callable[[Any], Any]]:
+        return {
             "MaskablePPO": self._maskable_ppo,
+            "Priced greedy": self._priced_greedy,
+            "LinUCB": self._linucb,
             "Pareto Q-learning": self._pareto_q,
             "Best random mix": lambda _: RandomMix.tuned(self.trial, self.weights, self.budget.mix_steps),
         }
-        results = {name: self.result(name, maker) for name, maker in makers.items()}
+
+    def online_baselines(self) -> dict[str, OffloadResult]:
+        """Every method that, like ours, sees only the present."""
+        results = {name: self.result(name, maker) for name, maker in self._tuned_baselines().items()}
+        results["Greedy"] = self.result("Greedy", Greedy)
         for name, rule in simple_baselines(self.evaluator().env, self.seed).items():
             results[name] = self.result(name, lambda _, rule=rule: rule)  # type: ignore[misc]
-        return results
+        return dict(sorted(results.items(), key=lambda entry: entry[1].cost_ratio.mean))
 
-    def hindsight_baselines(self) -> dict[str, OffloadResult]:
-        """The searches that know every future arrival, on the first few episodes."""
+    def _searches(self) -> dict[str, tuple[Callable[[float], Any], list[float]]]:
+        """For each search, what makes its planner from a setting, and the settings to try."""
         budget = self.budget
-
-        def searched(name: str, planner_with: Callable[[float], Any], candidates: list[float]) -> OffloadResult:
-            def tuning_ratio(value: float) -> float:
-                played = hindsight.play_in_hindsight(planner_with(value), STANDARD, self.weights, 2, TUNING_SEED)
-                return self.curve_evaluator.score(played).cost_ratio.mean
-
-            def search() -> Episodes:
-                planner = planner_with(self._best(name, candidates, tuning_ratio))
-                return hindsight.play_in_hindsight(
-                    planner, STANDARD, self.weights, budget.hindsight_episodes, self.seed
-                )
-
-            return self.evaluator().score(self.episodes(name, search))
 
         def annealing(moves: int) -> tuple[Callable[[float], Any], list[float]]:
             return lambda temperature: hindsight.annealing(moves, temperature, self.seed), [0.1, 0.3, 0.6, 1.2]
 
-        searches = {
+        return {
             f"Annealing, {budget.long_annealing_moves:,} moves": annealing(budget.long_annealing_moves),
             f"Annealing, {budget.annealing_moves:,} moves": annealing(budget.annealing_moves),
             "NSGA-II": (
@@ -324,11 +330,26 @@ class Benchmark:
                 [0.5, 1.0, 2.0],
             ),
         }
-        return {name: searched(name, *search) for name, search in searches.items()}
+
+    def _searched(self, name: str, planner_with: Callable[[float], Any], candidates: list[float]) -> OffloadResult:
+        def tuning_ratio(value: float) -> float:
+            played = hindsight.play_in_hindsight(planner_with(value), STANDARD, self.weights, 2, TUNING_SEED)
+            return self.curve_evaluator.score(played).cost_ratio.mean
+
+        def search() -> Episodes:
+            planner, count = planner_with(self._best(name, candidates, tuning_ratio)), self.budget.hindsight_episodes
+            return hindsight.play_in_hindsight(planner, STANDARD, self.weights, count, self.seed)
+
+        return self.evaluator().score(self.episodes(name, search))
+
+    def hindsight_baselines(self) -> dict[str, OffloadResult]:
+        """The searches that know every future arrival, on the first few episodes."""
+        return {name: self._searched(name, *search) for name, search in self._searches().items()}
 
     def shipped(self, name: str = "standard", *case: Any, **options: Any) -> OffloadResult:
         return self.result(f"shipped {self.shipped_id}, {name}", load_pretrained, *case, **options)
 
     def tuning(self) -> dict[str, Any]:
         """What each baseline's tuning tried and found."""
-        return {file.stem: read_json(file)["result"] for file in sorted((self.out / "tuning").glob("[!.]*.json"))}
+        files = sorted(self.out.glob("*/tuning*.json"))
+        return {f"{file.parent.name} {file.stem}": read_json(file, "result")["result"] for file in files}

@@ -3,6 +3,7 @@
 import time
 import timeit
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from pace_algos.constrained import evaluate_cost
 from pace_algos.constrained.evaluation import MODES
 from pace_algos.files import stored
 from pace_algos.offload import tables
-from pace_algos.offload.benchmark import POOLED, Benchmark
+from pace_algos.offload.benchmark import POOLED, QUICK, SPECIALISED, Benchmark, Budget
 from pace_algos.offload.episodes import CONSTRAINED_ID, MO_ID
 from pace_algos.offload.evaluation import OffloadResult
 from pace_algos.offload.tables import Results
@@ -22,6 +23,7 @@ from pace_algos.policy_files import load_pretrained
 from pace_algos.report import Report, Table
 from pace_algos.statistics import Estimate
 from pace_algos.training import Run
+from pace_algos.workers import Workers
 
 SHIPPED, MULTI = "Shipped policy", "Multi-policy Discrete-SAC"
 
@@ -36,12 +38,6 @@ _OTHER_CASES: dict[str, tuple[dict[str, Any], int]] = {
     "Bursts (burstiness 4)": ({"num_edges": 6, "burstiness": 4}, 500),
     **{f"10,000 tasks, load {load}": ({"num_edges": 6, "num_tasks": 10_000, "load": load}, 5) for load in (1.0, 1.1)},
     "FIFO": ({"num_edges": 6, "discipline": "fifo"}, 500),
-}
-_SPECIALISED: dict[str, dict[str, Any]] = {
-    "9 servers": {"num_edges": 9},
-    "10 servers": {"num_edges": 10},
-    "Edges up to 25% slower": {"num_edges": 6, "edge_freq": (0.75 * 1.75e9, 1.75e9)},
-    "Edges up to 25% faster": {"num_edges": 6, "edge_freq": (2.25e9, 1.25 * 2.25e9)},
 }
 _OFF_GRID_WEIGHTS = (0.01, 0.025, 0.075, 0.15, 0.35, 0.65, 0.95)
 
@@ -65,7 +61,7 @@ def _method_table(title: str, results: Results, shipped: OffloadResult) -> Table
 def _against_multi_policy(benchmark: Benchmark, runs: dict[str, Run], results: Results) -> Table:
     multi = results[MULTI]
     seconds = {name: _cpu_seconds(run) for name, run in runs.items()}
-    seconds[MULTI] = sum(map(_cpu_seconds, benchmark.preference_runs()))
+    seconds[MULTI] = sum(map(_cpu_seconds, benchmark.runs("preference").values()))
     rows = []
     for name in seconds:
         gap = Estimate.of(
@@ -95,8 +91,8 @@ def _transfer_table(benchmark: Benchmark) -> Table:
 
 def _generalisation_table(benchmark: Benchmark, default_runs: dict[str, Run]) -> Table:
     rows = []
-    for name, settings in _SPECIALISED.items():
-        own = benchmark.result(f"specialist, {name}", benchmark.run(name, env_kwargs=settings).policy, settings)
+    for name, settings in SPECIALISED.items():
+        own = benchmark.result(f"specialist, {name}", benchmark.runs("specialist")[name].policy, settings)
         others = [benchmark.result(f"{run}, {name}", default_runs[run].policy, settings) for run in default_runs]
         # With the specialist in Greedy's place, the cost ratio is the cost over the specialist's.
         *defaults, shipped = (
@@ -123,7 +119,7 @@ def _by_weight_table(results: Results) -> Table:
 
 def _constrained_table(benchmark: Benchmark, greedy: OffloadResult) -> Table:
     limit, tasks = 90, 100
-    runs = benchmark.constrained_runs()
+    runs = benchmark.runs("constrained")
     policies = {name: run.policy() for name, run in runs.items()} | {"Shipped PCPO": load_pretrained(CONSTRAINED_ID)}
 
     def measure(policy: Any, deterministic: bool) -> list[str]:
@@ -192,8 +188,15 @@ def _curves_figure(curves: dict[str, Any]) -> Figure:
     return figure
 
 
+def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
+    """Run what `out` does not hold yet, and report on all of it."""
+    benchmark = Benchmark(out, seed, QUICK if quick else Budget())
+    workers.run(benchmark.tasks(), progress_bar)
+    return report(benchmark)
+
+
 def report(benchmark: Benchmark) -> Report:
-    runs, ablation_runs, shipped = benchmark.default_runs(), benchmark.ablation_runs(), benchmark.shipped()
+    runs, ablation_runs, shipped = benchmark.runs("default"), benchmark.runs("ablation"), benchmark.shipped()
     ours = {name: benchmark.result(name, run.policy) for name, run in runs.items()}
     ablations = {name: benchmark.result(name, run.policy) for name, run in ablation_runs.items()}
     # A head that cannot tell servers apart spreads its tasks only by chance.

@@ -125,6 +125,10 @@ class OffloadResult:
             "deterministic": self.deterministic,
         }
 
+    def headline(self) -> dict[str, float]:
+        """The figures that stand for this result in a table of many."""
+        return {"cost_ratio": self.cost_ratio.mean, "hypervolume": self.hypervolume.mean}
+
     def scores(self) -> dict[str, Any]:
         return {
             "cost_ratio": self.cost_ratio,

@@ -21,6 +21,9 @@ _ENVS_PER_THREAD = 2
 
 
 def _usable_cores() -> int:
+    """The cores of this process, or as many as a job scheduler or a pool of workers has allotted to it."""
+    if (allotted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return int(allotted)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,0 +1,48 @@
+"""What all of our SB3 learners do alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from pace_algos.masking import refuse_unseen_masks
+from pace_algos.seeds import training_seed
+from pace_envs import checks
+
+
+class Learner(BaseAlgorithm):
+    """Goes before an SB3 base class: seeds in disjoint blocks, defaults by policy, and checks of the environment.
+
+    A policy class may have `learner_defaults`, which go before the learner's `defaults`, and `raw_inputs`: the
+    switches of `VecNormalize` ("norm_obs", "norm_reward") that must be off, since it reads those in their own units.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    use_masks: bool
+
+    @classmethod
+    def _defaults_for(cls, policy: str | type[BasePolicy]) -> Callable[[str, Any], Any]:
+        """A function from an argument's name and given value to that value, or to its default if it is None."""
+        if isinstance(policy, str):
+            checks.known_names([policy], cls.policy_aliases, "policy")
+            policy = cls.policy_aliases[policy]
+        defaults = {**cls.defaults, **getattr(policy, "learner_defaults", {})}
+        return lambda name, value: defaults[name] if value is None else value
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and self.env is not None:
+            self.env.seed(training_seed(seed))
+
+    def _check_env(self, infos: list[dict[str, Any]] | None = None) -> None:
+        """Refuse an environment whose masks the policy would not see, or whose normalisation it cannot take."""
+        assert self.env is not None
+        if self.use_masks:
+            refuse_unseen_masks(self.env, infos)
+        for switch in getattr(self.policy, "raw_inputs", ()):
+            if getattr(self._vec_normalize_env, switch, False):
+                raise ValueError(
+                    f"{type(self.policy).__name__} reads its inputs in their own units: "
+                    f"pass {switch}=False to VecNormalize, or leave that wrapper out."
+                )

@@ -8,9 +8,8 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from pace_algos.constrained.policies import ConstrainedPolicy
-from pace_algos.offload.network import CostHead, TargetEncoder, Targets, zeroed
+from pace_algos.offload.network import CostHead, PackedTargets, QuickPredict, TargetEncoder, targets_of, zeroed
 from pace_envs import checks
-from pace_envs.offload.observation import ENERGY
 
 _FIRST_TEMPERATURE = 0.1
 
@@ -24,9 +23,9 @@ class _Actor(nn.Module):
         self.log_sharpness = nn.Parameter(torch.zeros(()))
 
     def forward(self, observations: Any) -> torch.Tensor:
-        targets = Targets(observations)
+        targets = targets_of(observations)
         # This id's preference is 1, so the weighted estimate is the latency.
-        latency, energy = targets.weighted_estimates[0], targets.rows[:, ENERGY].expm1()
+        latency, energy = targets.weighted_latency, targets.energy
         cost = self.mix[0] * latency + self.mix[1] * energy + self.head(targets, self.encoder(targets)[0])[0]
         return targets.unpack(cost) * -self.log_sharpness.exp() / _FIRST_TEMPERATURE
 
@@ -39,10 +38,10 @@ class _Critic(nn.Module):
         del self.encoder.own_again, self.encoder.summary_again
 
     def forward(self, observations: Any) -> torch.Tensor:
-        return self.head(self.encoder.first_pass(Targets(observations))[1])
+        return self.head(self.encoder.first_pass(PackedTargets(observations))[1])
 
 
-class OffloadPolicy(ConstrainedPolicy):
+class OffloadPolicy(QuickPredict, ConstrainedPolicy):
     """The per-target network. Before training it is a softened `Greedy` at the weight `first_weight` on latency."""
 
     # Decisions here act on the next few tasks only, and episode costs vary so little that the penalty can be narrow.
@@ -55,6 +54,7 @@ class OffloadPolicy(ConstrainedPolicy):
         "temperature": 0.015,
         "penalty_coef": 2.0,
     }
+    raw_inputs = ("norm_obs",)
 
     def __init__(
         self,

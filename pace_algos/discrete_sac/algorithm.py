@@ -19,8 +19,8 @@ from pace_algos.discrete_sac import losses
 from pace_algos.discrete_sac.buffers import NStepBuffer, NStepDictBuffer, NStepSamples
 from pace_algos.discrete_sac.offload_policy import OffloadPolicy
 from pace_algos.discrete_sac.policies import MlpPolicy, MultiInputPolicy, SoftPolicy
-from pace_algos.masking import masked_log_softmax, random_legal, refuse_unseen_masks
-from pace_algos.seeds import training_seed
+from pace_algos.learner import Learner
+from pace_algos.masking import masked_log_softmax, random_legal
 from pace_algos.threads import using_threads
 from pace_envs import checks
 
@@ -29,7 +29,7 @@ _LOG_TEMPERATURE_RANGE = (math.log(1e-6), math.log(1e3))
 _MAX_GRADIENT_NORM = 10.0
 
 
-class DiscreteSAC(OffPolicyAlgorithm):
+class DiscreteSAC(Learner, OffPolicyAlgorithm):
     """Soft actor-critic for Discrete actions, with masks read from the observation's `action_mask`.
 
     Arguments that are left as None come from the policy class's `learner_defaults`. Those not listed here mean what
@@ -81,13 +81,7 @@ class DiscreteSAC(OffPolicyAlgorithm):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
     ):
-        if isinstance(policy, str):
-            checks.known_names([policy], self.policy_aliases, "policy")
-        policy_class: Any = self.policy_aliases[policy] if isinstance(policy, str) else policy
-
-        def given(name: str, value: Any) -> Any:
-            return policy_class.learner_defaults[name] if value is None else value
-
+        given = self._defaults_for(policy)
         learning_rate = given("learning_rate", learning_rate)
         super().__init__(
             policy,
@@ -136,19 +130,6 @@ class DiscreteSAC(OffPolicyAlgorithm):
         self._warm_up_generator = np.random.default_rng(self.seed)
         if self.env is not None:
             self._check_env()
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        if seed is not None and self.env is not None:
-            self.env.seed(training_seed(seed))
-
-    def _check_env(self, infos: list[dict[str, Any]] | None = None) -> None:
-        assert self.env is not None
-        if self.use_masks:
-            refuse_unseen_masks(self.env, infos)
-        normalizer = self._vec_normalize_env
-        if isinstance(self.policy, OffloadPolicy) and normalizer and (normalizer.norm_obs or normalizer.norm_reward):
-            raise ValueError("OffloadPolicy reads observations and rewards in their own units: leave out VecNormalize.")
 
     def learn(
         self,

@@ -12,7 +12,7 @@ from torch import nn
 
 from pace_algos.discrete_sac.policies import Scores, SoftPolicy
 from pace_algos.masking import masked_log_softmax
-from pace_algos.offload.network import CostHead, TargetEncoder, Targets, zeroed
+from pace_algos.offload.network import CostHead, PackedTargets, QuickPredict, TargetEncoder, Targets, targets_of, zeroed
 from pace_envs import checks
 from pace_envs.offload import observation as layout
 
@@ -34,7 +34,7 @@ class _Network(nn.Module):
         self.state_head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), zeroed(nn.Linear(width, _CRITICS + 1)))
 
 
-class OffloadPolicy(SoftPolicy):
+class OffloadPolicy(QuickPredict, SoftPolicy):
     """Scores each target from its own features and the mean of all, with weights that fit any number of servers.
 
     A critic is the state's value, less the action's weighted estimate, less a learned correction for what the action
@@ -59,6 +59,7 @@ class OffloadPolicy(SoftPolicy):
         "ent_coef": "auto_0.1",
         "target_entropy_share": LinearSchedule(0.6, 0.4, 1.0),
     }
+    raw_inputs = ("norm_obs", "norm_reward")
     warms_up_at_random = False
     network: _Network
 
@@ -96,7 +97,7 @@ class OffloadPolicy(SoftPolicy):
         return targets.unpack(network.actor.estimates(targets) + corrections) / -self.log_temperature.exp()
 
     def _scores(self, network: Any, observations: Any) -> Scores:
-        targets = Targets(observations)
+        targets = PackedTargets(observations)
         features, summary = network.encoder(targets)
         logits = self._logits(network, targets, features)
         corrections = targets.unpack(network.critics(targets, features))
@@ -112,7 +113,7 @@ class OffloadPolicy(SoftPolicy):
         return Scores(logits, q_values, (outputs[_CRITICS] + _TYPICAL_LUCK_SHARE) * scale, (scale + 5) / 7)
 
     def logits(self, observations: Any) -> torch.Tensor:
-        targets = Targets(observations)
+        targets = targets_of(observations)
         return self._logits(self.network, targets, self.network.encoder(targets)[0])
 
     def scores(self, observations: Any) -> Scores:

@@ -1,6 +1,7 @@
 """The policies of `DiscreteSAC`: what the learner asks of one, and the general-purpose ones."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from pace_algos.masking import has_mask, masked_log_softmax
+from pace_algos.masking import has_mask
 from pace_envs import checks
 from pace_envs.masks import MASK_KEY
 
@@ -97,11 +98,17 @@ class SoftPolicy(BasePolicy):
         """The mask of a batch of arrays or tensors, or None if every action is legal."""
         return observations[MASK_KEY] != 0 if self._masked else None
 
+    def action_log_probs(self, observations: PyTorchObs) -> torch.Tensor:
+        """The log-probabilities to act on. A masked action's is −∞, and so below any other however low."""
+        logits = self.logits(observations)
+        if self._masked:
+            logits = logits.masked_fill(observations[MASK_KEY].logical_not(), -math.inf)  # type: ignore[index]
+        return logits.log_softmax(dim=-1)
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        legal = self.legal(observation)
-        if legal is not None and not legal.any(dim=-1).all():
+        if self._masked and not observation[MASK_KEY].any(dim=-1).all():  # type: ignore[index]
             raise ValueError("The action mask allows no action.")
-        log_probs = masked_log_softmax(self.logits(observation), legal)
+        log_probs = self.action_log_probs(observation)
         if not deterministic:
             # Adding Gumbel noise and taking the largest draws from the distribution.
             log_probs = log_probs - torch.rand_like(log_probs).clamp_(min=1e-30).log_().neg_().log_()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from pace_envs.offload.live import LiveSite, Target, live_observation
 from pace_envs.offload.observation import ObservationParts, observation_parts
 from pace_envs.offload.records import TaskRecords, task_records
 from pace_envs.offload.settings import OffloadSettings
@@ -11,11 +12,14 @@ if TYPE_CHECKING:
     from pettingzoo import AECEnv
 
 __all__ = [
+    "LiveSite",
     "ObservationParts",
     "OffloadSettings",
+    "Target",
     "TaskRecords",
     "Workload",
     "env",
+    "live_observation",
     "load_workload",
     "observation_parts",
     "task_records",

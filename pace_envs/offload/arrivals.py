@@ -6,7 +6,6 @@ import numpy as np
 
 from pace_envs.compiled import inlined, random_bits, uniform
 from pace_envs.offload.logarithm import log1p
-from pace_envs.offload.observation import REFERENCE_FREQ
 from pace_envs.offload.settings import MAX_EDGES
 from pace_envs.offload.state import State
 
@@ -38,7 +37,7 @@ def device_cpu(state: State, user: int) -> int:
 
 @inlined
 def draw_site(state: State, env: int, key: np.uint64) -> tuple[float, float]:
-    """Draw an episode's servers, devices and context. Returns the offered load and the devices' share of capacity."""
+    """Draw an episode's servers, devices and context. Returns the summed Hz of the servers and of the devices."""
     config, site, cpus = state.config[0], state.sites[env], state.cpus[env]
     site_key = random_bits(key, _SITE)
     site.task_key, site.fading_key = random_bits(key, _TASKS), random_bits(key, _FADING)
@@ -74,9 +73,7 @@ def draw_site(state: State, env: int, key: np.uint64) -> tuple[float, float]:
     site.mean_bits = (
         site.size_factor * config.recorded_bits if len(state.rows) else site.mean_cycles / config.cycles_per_bit
     )
-    site.time_unit = site.mean_cycles / REFERENCE_FREQ
-    site.energy_unit = config.kappa * REFERENCE_FREQ**2 * site.mean_cycles
-    return site.mean_cycles * config.total_rate / server_capacity, device_capacity / (device_capacity + server_capacity)
+    return server_capacity, device_capacity
 
 
 @inlined

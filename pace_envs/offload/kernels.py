@@ -7,16 +7,8 @@ import numpy as np
 from pace_envs.compiled import inlined, kernel
 from pace_envs.offload import queues
 from pace_envs.offload.arrivals import draw_links, draw_site, draw_task, fade_links
-from pace_envs.offload.observation import (
-    DEVICE,
-    DEVICE_SHARE,
-    FIRST_EDGE,
-    HISTOGRAM,
-    OFFERED_LOAD,
-    PREFERENCE,
-    SERVER_COUNT,
-)
-from pace_envs.offload.observing import compress, compress_features, cpu_of, observe, position_of
+from pace_envs.offload.observation import DEVICE
+from pace_envs.offload.observing import compress_features, cpu_of, observe, set_units, write_context, write_mask
 from pace_envs.offload.state import BLOCK, State, StepArrays
 
 
@@ -43,18 +35,14 @@ def _next_tasks(state: State, chosen: np.ndarray, first: int, end: int) -> None:
 
 @inlined
 def _start_episode(state: State, env: int, key: np.uint64) -> None:
-    load, device_share = draw_site(state, env, key)
-    site, context, targets = state.sites[env], state.context[env], state.mask.shape[1]
+    server_capacity, device_capacity = draw_site(state, env, key)
+    config, site = state.config[0], state.sites[env]
     site.decided = site.num_offloaded = 0
     for index in range(state.cpus.shape[1]):
         queues.clear(state.cpus[env, index])
-    for target in range(targets):
-        legal = target < FIRST_EDGE + site.num_edges
-        state.mask[env, target] = legal
-        tier_row = HISTOGRAM + state.config[0].histogram_bins + min(target, FIRST_EDGE)
-        state.observation[env, position_of(tier_row, target, targets)] = legal
-    context[PREFERENCE], context[SERVER_COUNT] = site.preference, compress(np.float32(site.num_edges))
-    context[OFFERED_LOAD], context[DEVICE_SHARE] = compress(np.float32(load)), device_share
+    set_units(config, site)
+    write_mask(config, site, state.mask[env], state.observation[env])
+    write_context(config, site, server_capacity, device_capacity, state.context[env])
 
 
 @inlined

@@ -17,12 +17,12 @@ MAX_BINS = 256
 Range = float | tuple[float, float]
 """A fixed number, or a pair from which each episode draws uniformly."""
 
-_SMALLEST, _LARGEST = 1e-40, 1e20
+SMALLEST, LARGEST = 1e-40, 1e20
 
 
-def _positive(name: str, value: Any) -> float:
+def positive(name: str, value: Any) -> float:
     """Within these limits no product of settings overflows."""
-    return checks.number(name, checks.number(name, value, above=True), _SMALLEST, _LARGEST)
+    return checks.number(name, checks.number(name, value, above=True), SMALLEST, LARGEST)
 
 
 @dataclass
@@ -68,13 +68,13 @@ class OffloadSettings:
 
     def __post_init__(self) -> None:
         for name in ("arrival_rate", "cycles_per_bit", "kappa", "tx_power", "histogram_width"):
-            setattr(self, name, _positive(name, getattr(self, name)))
+            setattr(self, name, positive(name, getattr(self, name)))
         for name in ("edge_freq", "cloud_freq", "local_freq", "bandwidth", "edge_distance", "cloud_distance"):
-            setattr(self, name, _range(name, getattr(self, name), _positive))
+            setattr(self, name, _range(name, getattr(self, name), positive))
         for name in ("load", "mean_task_bits", "uplink_rate"):
             if getattr(self, name) is not None:
-                setattr(self, name, _range(name, getattr(self, name), _positive))
-        self.cloud_delay = _range("cloud_delay", self.cloud_delay, partial(checks.number, high=_LARGEST))
+                setattr(self, name, _range(name, getattr(self, name), positive))
+        self.cloud_delay = _range("cloud_delay", self.cloud_delay, partial(checks.number, high=LARGEST))
         self.burstiness = _range("burstiness", self.burstiness, partial(checks.number, low=1, high=100))
         self.noise_dbm_per_hz = checks.number("noise_dbm_per_hz", self.noise_dbm_per_hz, -300, 0)
         self.num_users = checks.integer("num_users", self.num_users, 1, MAX_USERS)
@@ -91,7 +91,7 @@ class OffloadSettings:
         if self.edges is not None:
             if not _is_sequence(self.edges):
                 raise ValueError(f"edges must list one frequency per server, got {self.edges!r}.")
-            self.edges = tuple(_positive(f"edges[{index}]", freq) for index, freq in enumerate(self.edges))
+            self.edges = tuple(positive(f"edges[{index}]", freq) for index, freq in enumerate(self.edges))
             self.num_edges = len(self.edges)
         elif self.num_edges is None:
             self.num_edges = (1, min(8, self.max_edges))

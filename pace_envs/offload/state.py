@@ -114,7 +114,7 @@ def allocate(settings: OffloadSettings, num_envs: int, deadline: float | None) -
     arrays["sites"]["pinned_preference"] = np.nan if settings.preference is None else settings.preference
     rows = _recorded_rows(settings)
     return State(
-        config=_config(settings, rows, deadline),
+        config=config_of(settings, rows, deadline),
         fixed_edge_freqs=np.array(settings.edges or (), dtype=float),
         rows=rows,
         task_scratch=np.zeros(arrays["tasks"].shape[1], dtype=np.int32),
@@ -138,7 +138,7 @@ def _recorded_rows(settings: OffloadSettings) -> np.ndarray:
     return rows
 
 
-def _config(settings: OffloadSettings, rows: np.ndarray, deadline: float | None) -> np.ndarray:
+def config_of(settings: OffloadSettings, rows: np.ndarray, deadline: float | None) -> np.ndarray:
     values = {
         **vars(settings),
         "total_rate": settings.num_users * settings.arrival_rate,

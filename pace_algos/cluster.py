@@ -1,7 +1,6 @@
 """Tasks on a Ray cluster. Their folders travel with them, so the nodes need no shared disk."""
 
 import dataclasses
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -23,7 +22,7 @@ def _packed(folder: Path) -> dict[str, bytes]:
 
 
 def _unpack(files: dict[str, bytes], folder: Path) -> None:
-    # Oldest first would need clocks. It is enough that the files which mark something as finished come last.
+    # The files that mark something as finished come last, in case this process is killed.
     for name in sorted(files, key=lambda name: (name == "outcome.json", name.endswith("policy.json"))):
         with atomic_path(folder / name) as partial:
             partial.write_bytes(files[name])
@@ -46,9 +45,6 @@ def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None)
     ray = require("ray", "cluster")
     with ExitStack() as connection:
         if not ray.is_initialized():
-            if address in ("", "local"):
-                raise ValueError("Give the address of a running Ray cluster, such as 10.0.0.1:6379, or auto.")
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             ray.init(address, log_to_driver=False, logging_level="ERROR")
             connection.callback(ray.shutdown)
         threads = {"env_vars": dict.fromkeys(THREAD_VARIABLES, "1")}

@@ -22,9 +22,9 @@ from torch import nn
 
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.discrete_sac.policies import SoftPolicy
-from pace_algos.files import atomic_path, read_json
+from pace_algos.files import atomic_path
 from pace_algos.offload.network import QuickPredict
-from pace_algos.policy_files import _file_pair, load_policy, load_pretrained
+from pace_algos.policy_files import load_policy, load_pretrained, read_about
 from pace_algos.vec_env import AnyEnv, id_and_settings
 from pace_envs import ENV_IDS, checks
 from pace_envs.extras import require
@@ -177,13 +177,6 @@ def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> tuple[
     elif env_kwargs:
         raise ValueError("env_kwargs goes with an id, not with an environment that is already made.")
     return load_pretrained(env) if source in ENV_IDS else load_policy(source, env), env
-
-
-def read_about(path: str) -> dict[str, Any]:
-    json_file = _file_pair(path)[1]
-    if not json_file.exists():
-        raise FileNotFoundError(f"There is no policy at {path}: {json_file} is missing.")
-    return read_json(json_file).get("about", {})
 
 
 def _layout(policy: BasePolicy, env: Any) -> dict[str, Any]:

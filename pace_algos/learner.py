@@ -1,5 +1,6 @@
 """What all of our SB3 learners do alike."""
 
+import secrets
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 from pace_algos.masking import refuse_unseen_masks
 from pace_algos.seeds import training_seed
 from pace_envs import checks
+from pace_envs.simulator import MAX_ENVS
 
 
 class Learner(BaseAlgorithm):
@@ -34,6 +36,15 @@ class Learner(BaseAlgorithm):
         super().set_random_seed(seed)
         if seed is not None and self.env is not None:
             self.env.seed(training_seed(seed))
+
+    def abandon_episodes(self) -> None:
+        """Have the next `learn` reset the environment, onto other streams of the run's block than its first ones."""
+        assert self.env is not None
+        self._last_obs = None
+        if self.seed is None:
+            self.env.seed(training_seed(secrets.randbits(31)))
+        else:
+            self.env.seed(training_seed(self.seed) + self.num_timesteps % (MAX_ENVS - self.n_envs + 1))
 
     def _check_env(self, infos: list[dict[str, Any]] | None = None) -> None:
         """Refuse an environment whose masks the policy would not see, or whose normalisation it cannot take."""

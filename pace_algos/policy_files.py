@@ -37,6 +37,18 @@ def _file_pair(path: str | os.PathLike[str]) -> tuple[Path, Path]:
     return Path(f"{stem}.safetensors"), Path(f"{stem}.json")
 
 
+def _existing_pair(path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    weights_file, json_file = _file_pair(path)
+    if not json_file.exists():
+        raise FileNotFoundError(f"There is no policy at {path}: {json_file} is missing.")
+    return weights_file, json_file
+
+
+def read_about(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `save_policy` stored on where a policy comes from."""
+    return read_json(_existing_pair(path)[1]).get("about", {})
+
+
 def save_policy(
     policy: BasePolicy | BaseAlgorithm,
     path: str | os.PathLike[str],
@@ -69,6 +81,8 @@ def save_policy(
     settings = policy.portable_settings()  # type: ignore[operator]
     weights = safetensors.torch.save({name: value.cpu().clone() for name, value in policy.state_dict().items()})
     description = {"policy": kind, "settings": settings, "sha256": hashlib.sha256(weights).hexdigest()}
+    if (cost_limit := getattr(policy, "cost_limit", None)) is not None:
+        description["cost_limit"] = cost_limit
     with atomic_path(weights_file) as partial:
         partial.write_bytes(weights)
         write_json(json_file, {**description, "about": about or {}})
@@ -76,9 +90,7 @@ def save_policy(
 
 def load_policy(path: str | os.PathLike[str], env: AnyEnv, device: str = "cpu") -> BasePolicy:
     """Load what `save_policy` wrote, a run folder's final policy or a saved NIS, built on the spaces of `env`."""
-    weights_file, json_file = _file_pair(path)
-    if not json_file.exists():
-        raise FileNotFoundError(f"There is no policy at {path}: {json_file} is missing.")
+    weights_file, json_file = _existing_pair(path)
     if "scheduler" in read_json(json_file):
         return resolve_name("pace_algos:NIS").load(json_file, env)
     description = read_json(json_file, "policy", "settings", "sha256")
@@ -94,6 +106,8 @@ def load_policy(path: str | os.PathLike[str], env: AnyEnv, device: str = "cpu") 
     except (RuntimeError, TypeError, ValueError) as error:
         cause = " ".join(" ".join(str(error).splitlines()[:2]).split())
         raise ValueError(f"The policy at {path} does not fit this environment. {cause}") from error
+    if "cost_limit" in description:
+        policy.cost_limit = description["cost_limit"]
     policy.set_training_mode(False)
     return policy.to(device)
 

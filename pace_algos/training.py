@@ -20,8 +20,8 @@ from stable_baselines3.common.utils import configure_logger
 
 from pace_algos.files import atomic_path, file_digest, locked, read_json, reading, short_digest, to_json, write_json
 from pace_algos.jobs import Recipe, family, standard_settings
+from pace_algos.learner import Learner
 from pace_algos.policy_files import load_policy, save_policy
-from pace_algos.seeds import training_seed
 from pace_algos.vec_env import make_vec_env
 from pace_envs import checks
 from pace_envs.simulator import MAX_ENVS
@@ -89,6 +89,8 @@ class _Recorder(KVWriter, BaseCallback):
         self.rows: list[dict[Any, Any]] = []
         if steps_done:
             progress = run.progress()
+            if steps_done not in progress["steps"].values:
+                raise ValueError(f"{run.folder / 'progress.csv'} is damaged: it ends before the checkpoint.")
             self.rows = progress[progress["steps"] <= steps_done].to_dict("records")
         last = self.rows[-1] if self.rows else {"seconds": 0.0, "cpu_seconds": 0.0}
         self.saved_at = time.monotonic()
@@ -157,14 +159,15 @@ def train(
     model = _new_model(recipe, plan)
     if plan["steps"] <= (warm_up := getattr(model, "learning_starts", 0)):
         raise ValueError(f"steps={plan['steps']:,} would end before the first update: learning_starts is {warm_up:,}.")
-    _warn_of_other_defaults(run, model)
+    defaults = _defaults(model, plan["hyperparameters"])
+    _warn_of_other_defaults(run, defaults)
     if run.finished:
         return run
     with locked(run.folder):
         if (run.folder / "checkpoint.zip").exists():
-            model = _resumed_model(model, run, seed)
+            model = _resumed_model(model, run)
         else:
-            write_json(run.folder / "run.json", {**stored_plan, "learner": _learner_settings(model)})
+            write_json(run.folder / "run.json", {**stored_plan, "defaults": defaults})
         recorder = _Recorder(run, model.num_timesteps, checkpoint_seconds)
         logger = configure_logger(model.verbose, model.tensorboard_log, recipe.algorithm, not model.num_timesteps)
         logger.output_formats.append(recorder)
@@ -205,35 +208,34 @@ def _refuse_other_contents(run: Run, plan: dict[str, Any]) -> None:
         raise FileExistsError(f"{run.folder} is not empty and is not a run folder. Choose another folder.")
 
 
-def _argument_names(learner: type[BaseAlgorithm]) -> list[str]:
-    names = {
-        name
-        for base in learner.__mro__
-        if issubclass(base, BaseAlgorithm)
+def _parameters(learner: type[BaseAlgorithm]) -> dict[str, Any]:
+    """The default of each argument of a learner and of its bases."""
+    return {
+        name: parameter.default
+        for base in reversed(learner.__mro__)
+        if issubclass(base, Learner) and "__init__" in vars(base)
         for name, parameter in inspect.signature(base.__init__).parameters.items()
-        if parameter.kind is not parameter.VAR_KEYWORD and not name.startswith("_")
+        if parameter.kind is not parameter.VAR_KEYWORD and name not in ("self", "env", "seed", "_init_setup_model")
     }
-    return sorted(names - {"self", "env", "seed"})
 
 
-def _learner_settings(model: BaseAlgorithm) -> dict[str, Any]:
-    """The plain values that a new learner has, whether they were given or are defaults."""
-    values = {name: vars(model).get(name) for name in _argument_names(type(model))}
-    values |= {"policy_kwargs": json.loads(to_json(model.policy.portable_settings()))}  # type: ignore[operator]
-    return {name: value for name, value in values.items() if isinstance(value, int | float | str | dict)}
+def _defaults(model: Learner, given: dict[str, Any]) -> dict[str, Any]:
+    """What a new learner took for the arguments that it was not given, as far as those are plain values."""
+    values = {**_parameters(type(model)), **model.defaults, **getattr(model.policy, "learner_defaults", {})}
+    return {name: value for name, value in values.items() if name not in given and isinstance(value, int | float | str)}
 
 
-def _warn_of_other_defaults(run: Run, model: BaseAlgorithm) -> None:
+def _warn_of_other_defaults(run: Run, now: dict[str, Any]) -> None:
     if (run.folder / "checkpoint.zip").exists():
-        earlier, now = run.plan.get("learner", {}), _learner_settings(model)
+        earlier = run.plan.get("defaults", {})
         if differing := [f"{name}={value}" for name, value in earlier.items() if now.get(name, value) != value]:
             warnings.warn(f"{run.folder} keeps the defaults that it began with: {', '.join(differing)}.", stacklevel=3)
 
 
-def _new_model(recipe: Recipe, plan: dict[str, Any]) -> BaseAlgorithm:
+def _new_model(recipe: Recipe, plan: dict[str, Any]) -> Learner:
     learner = resolve_name(recipe.learner)
     hyperparameters = {"policy": recipe.policy, **plan["hyperparameters"]}
-    checks.known_names(hyperparameters, _argument_names(learner), "hyperparameter")
+    checks.known_names(hyperparameters, sorted(_parameters(learner)), "hyperparameter")
     venv = make_vec_env(plan["env_id"], plan["n_envs"], env_kwargs=plan["env_kwargs"])
     try:
         return learner(env=venv, seed=plan["seed"], **hyperparameters)
@@ -243,10 +245,9 @@ def _new_model(recipe: Recipe, plan: dict[str, Any]) -> BaseAlgorithm:
         ) from error
 
 
-def _resumed_model(fresh: BaseAlgorithm, run: Run, seed: int) -> BaseAlgorithm:
+def _resumed_model(fresh: Learner, run: Run) -> Learner:
     assert fresh.env is not None
     with reading(run.folder / "checkpoint.zip"):
         model = type(fresh).load(run.folder / "checkpoint.zip", fresh.env, device=fresh.device)
-    # Other streams of the run's own block, so that it does not meet its first episodes again.
-    fresh.env.seed(training_seed(seed) + model.num_timesteps % (MAX_ENVS - model.n_envs + 1))
+    model.abandon_episodes()
     return model

@@ -78,6 +78,8 @@ class Workers:
     def __post_init__(self) -> None:
         if self.processes is not None:
             checks.integer("processes", self.processes, 1, _MAX_PROCESSES)
+        if self.cluster in ("", "local"):  # Ray would start a new cluster.
+            raise ValueError("Give the address of a running Ray cluster as HOST:PORT, or auto.")
 
     def run(self, tasks: Sequence[Task], progress_bar: bool = False) -> list[Any]:
         """Perform the tasks that have not finished yet, starting them in order, and return the results of all.

@@ -85,7 +85,7 @@ def test_reproduce_offload_resumes_to_the_same_results(pace, tmp_path):
     assert first["results"]["Greedy"]["cost_ratio"]["mean"] == 1
     assert {"LinUCB", "Priced greedy", "Multi-policy Discrete-SAC", "No histogram"} <= set(first["results"])
     assert len(list((tmp_path / "out").glob("*.png"))) == 3
-    (tmp_path / "out/episodes/linucb.npz").unlink()
+    (tmp_path / "out/linucb/episodes.npz").unlink()
     assert json.loads(pace("reproduce", "offload", "--quick", "--out", "out", "--json")) == first
     with pytest.raises(SystemExit, match="another experiment"):
         pace("reproduce", "offload", "--out", "out")

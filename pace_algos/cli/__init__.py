@@ -2,8 +2,11 @@
 
 import sys
 
+from pace_algos.cli.export import export
 from pace_algos.cli.verbs import app
 from pace_envs.extras import MissingExtraError
+
+app.command()(export)
 
 
 def main() -> None:

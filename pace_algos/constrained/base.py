@@ -1,6 +1,7 @@
 """What all constrained learners share: rollouts with costs, the estimate of episode cost, and the critics."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -18,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from pace_algos.constrained.advantages import generalized_advantages, standardized
 from pace_algos.constrained.episode_cost import EpisodeCostEstimator
 from pace_algos.constrained.episodes import EpisodeTracker
-from pace_algos.constrained.limits import resolve_horizon, resolve_limit, time_limit
+from pace_algos.constrained.limits import own_limit, resolve_horizon, resolve_limit, time_limit
 from pace_algos.constrained.offload_policy import OffloadPolicy
 from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
@@ -29,6 +30,7 @@ from pace_envs import checks
 
 _MIN_ROLLOUT_STEPS = 32
 """Per environment. Shorter pieces would leave advantages almost wholly to the critics."""
+_MAX_ACTION_BOUND = 1e15
 _FINAL_STEP_SCALE = 0.02
 _FINAL_NOISE_SCALE = 0.06
 _DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.05, 0.002
@@ -126,6 +128,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             _init_setup_model=False,
         )
         self.cost_limit = cost_limit  # type: ignore[assignment]
+        self._first_env_limit = own_limit(self.env)
         self.charge_full_horizon = charge_full_horizon
         self.rollout_size = checks.integer("rollout_size", rollout_size, 2)
         self._given_n_steps = None if n_steps is None else checks.integer("n_steps", n_steps, 1)
@@ -137,6 +140,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self.use_masks = checks.flag("use_masks", use_masks)
         self.torch_threads = None if torch_threads is None else checks.integer("torch_threads", torch_threads, 1)
         self._horizon: int | None = None
+        self._time_limit: int | None = None
         self._progress_stretch = 1.0
         self._forget_costs()
         if _init_setup_model:
@@ -150,6 +154,10 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         is_discrete = isinstance(self.action_space, spaces.Discrete) and self.action_space.start == 0
         if not (is_discrete or isinstance(self.action_space, spaces.Box)):
             raise ValueError(f"Actions must be a Box or a Discrete that starts at 0, got {self.action_space}.")
+        if isinstance(space := self.action_space, spaces.Box) and (
+            space.dtype.kind != "f" or max(-space.low.min(), space.high.max()) > _MAX_ACTION_BOUND
+        ):
+            raise ValueError(f"A Box of actions needs floats, and bounds that give their real range, got {space}.")
         if not issubclass(self.policy_class, ConstrainedPolicy):
             raise ValueError(f"{self.policy_class.__name__} has no cost critic: subclass ConstrainedPolicy.")
         if self.ent_coef is None:
@@ -164,6 +172,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         settings = {**self.policy_kwargs, "n_values": self.n_values, "use_masks": self.use_masks}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **settings)
         self.policy = policy.to(self.device)
+        self.policy.cost_limit = self.cost_limit
 
     def learn(
         self,
@@ -189,7 +198,11 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
-        self._horizon = resolve_horizon(self.charge_full_horizon, self.env)
+        self._horizon, self._time_limit = resolve_horizon(self.charge_full_horizon, self.env), time_limit(self.env)
+        if (own := own_limit(self.env)) not in (None, self._first_env_limit, self.cost_limit):
+            message = f"This environment's cost limit is {own:g}, but the model keeps {self.cost_limit:g}."
+            warnings.warn(f"{message} Set model.cost_limit to change that.", stacklevel=4)
+        self.policy.cost_limit = self.cost_limit
         resets = reset_num_timesteps or self._last_obs is None
         earlier_goal = None if reset_num_timesteps else self._total_timesteps
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
@@ -207,7 +220,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
 
     def _stagger_episodes(self, env: VecEnv) -> None:
         """Spread the environments over the episode, where they allow it, so that each rollout sees all of its parts."""
-        limit = time_limit(env)
+        limit = self._time_limit
         if limit is not None and limit > self.n_steps and env.has_attr("shorten_episode"):
             for index in range(1, self.n_envs):
                 steps = index * limit // self.n_envs
@@ -289,7 +302,8 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
 
     def _cost_memory(self) -> float:
         """The weight that earlier rollouts keep in the cost estimate. They stay valid longer as the steps shrink."""
-        return 1 - 0.75 * math.sqrt(self.step_scale)
+        # Under a limit of 0, what is left of any old cost would count as a breach for ever.
+        return 1 - 0.75 * math.sqrt(self.step_scale) if self.cost_limit else 0.0
 
     def train(self) -> None:
         """Update the actor, the critics and the observation statistics from the rollout."""
@@ -297,7 +311,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         if not np.isfinite(rollout.rewards).all():
             raise ValueError("The environment returned a reward that is NaN or infinite.")
         self.cost_estimator.update(rollout.episode_steps, rollout.costs, rollout.ends, self._cost_memory())
-        expected_cost = self.cost_estimator.expected_cost(self.cost_limit, self._horizon)
+        expected_cost = self.cost_estimator.expected_cost(self.cost_limit, self._horizon, self._time_limit)
         cost_weight = self._cost_weight(relative_gap(expected_cost, self.cost_limit))
 
         all_observations = rollout.all_observations(self.device)

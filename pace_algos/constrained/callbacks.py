@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, sync_envs_normalization, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
-from pace_algos.constrained.evaluation import MODES, CostEvaluation, evaluate_cost
+from pace_algos.constrained.evaluation import MODES, CostEvaluation, evaluate_cost, is_training_env
 from pace_algos.files import atomic_path
 from pace_algos.seeds import TUNING_SEED
 from pace_algos.vec_env import AnyEnv
@@ -55,9 +55,7 @@ class BestWithinLimit(BaseCallback):
         self.best_evaluations: dict[str, CostEvaluation] | None = None
 
     def _init_callback(self) -> None:
-        trained_on = self.training_env.unwrapped
-        inside = [env.unwrapped for env in trained_on.envs] if isinstance(trained_on, DummyVecEnv) else []
-        if getattr(self.eval_env, "unwrapped", None) in [trained_on, *inside]:
+        if is_training_env(self.eval_env, self.training_env):
             raise ValueError("eval_env is the training environment, which evaluation would reset. Make a second one.")
         normalizer = self.model.get_vec_normalize_env()
         self._is_normalized = normalizer is not None and normalizer.norm_obs

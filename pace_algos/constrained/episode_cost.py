@@ -17,6 +17,7 @@ class EpisodeCostEstimator:
         self._weights = np.zeros(0)
         self._mean_costs = np.zeros(0)
         self._end_chances = np.zeros(0)
+        self._latest_rate = 0.0
 
     def update(self, episode_steps: np.ndarray, costs: np.ndarray, ends: np.ndarray, memory: float) -> None:
         """Add transitions, each with its step of the episode, after scaling the weight of earlier ones by `memory`."""
@@ -30,6 +31,7 @@ class EpisodeCostEstimator:
         self._weights, self._mean_costs, self._end_chances = (
             np.pad(values, (0, length - len(values))) for values in (self._weights, self._mean_costs, self._end_chances)
         )
+        self._latest_rate = float(costs.mean())
         visits = np.bincount(steps, minlength=length)
         self._weights = memory * self._weights + visits
         seen = visits > 0
@@ -37,14 +39,19 @@ class EpisodeCostEstimator:
             totals = np.bincount(steps, values.ravel(), length)
             means[seen] += (totals - visits * means)[seen] / self._weights[seen]
 
-    def expected_cost(self, limit: float, horizon: int | None = None) -> float:
-        """The expected episode cost or, given a `horizon`, that of an episode that long at the same cost per step.
-
-        What happens after the latest step seen is unknown, and never taken for zero: episodes that get that far are
-        assumed to use up their `limit`.
-        """
+    def expected_cost(self, limit: float, horizon: int | None = None, time_limit: int | None = None) -> float:
+        """The expected episode cost or, given a `horizon`, that of an episode that long at the same cost per step."""
         survival = np.concatenate([[1.0], np.cumprod(1 - self._end_chances)])
         reached, outlasting = survival[:-1], survival[-1]
         seen_cost = reached @ self._mean_costs
-        cost = seen_cost + outlasting * max(limit - self._mean_costs.sum(), 0.0)
+        cost = seen_cost + outlasting * self._unseen_cost(limit, time_limit)
         return float(cost if horizon is None else max(cost, seen_cost / reached.sum() * horizon))
+
+    def _unseen_cost(self, limit: float, time_limit: int | None) -> float:
+        """What an episode costs after the latest step seen so far. It is unknown, and never taken for zero."""
+        so_far = self._mean_costs.sum()
+        if time_limit is None:
+            return max(limit - so_far, 0.0)
+        # Assuming the whole limit would keep the penalty on for as long as the first episodes last.
+        in_all = max(self._latest_rate * time_limit, limit / 2)
+        return max(self._latest_rate * (time_limit - len(self._mean_costs)), in_all - so_far, 0.0)

@@ -12,8 +12,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 from tqdm import tqdm
 
 from pace_algos.constrained.episode_cost import MAX_EPISODE_STEPS
-from pace_algos.constrained.limits import resolve_limit
+from pace_algos.constrained.limits import chosen_limit, resolve_limit
 from pace_algos.constrained.rollout import step_costs
+from pace_algos.learner import Learner
 from pace_algos.predictors import batch_actor, batch_size_for, on_raw_observations, seeded_torch
 from pace_algos.report import Report, Table
 from pace_algos.seeds import MAX_EPISODES, evaluation_seed
@@ -102,6 +103,15 @@ def _evaluation_env(env: AnyEnv, n_envs: int, env_kwargs: dict[str, Any] | None)
         yield env
 
 
+def is_training_env(env: AnyEnv, training_env: VecEnv | None) -> bool:
+    """Whether `env` is, or is part of, a model's `training_env`."""
+    if training_env is None:
+        return False
+    trained_on = training_env.unwrapped
+    inside = [one.unwrapped for one in trained_on.envs] if isinstance(trained_on, DummyVecEnv) else []
+    return getattr(env, "unwrapped", None) in [trained_on, *inside]
+
+
 def _play_round(policy: Any, env: VecEnv, deterministic: bool, count: int) -> np.ndarray:
     """Rows of return, cost and length for the next episode of each of the first `count` environments."""
     act, observations = batch_actor(policy, deterministic), env.reset()
@@ -133,19 +143,22 @@ def evaluate_cost(
         env: An id, which runs as a fresh batch, or an environment, which is reseeded and stepped.
         deterministic: Training limits the cost of stochastic actions, and that of deterministic ones can differ.
         seed: Picks a block of episodes, which is the same for every policy and number of environments.
-        cost_limit: By default the limit that a learner was trained under, or else the environment's.
+        cost_limit: By default the one that `env` was made with, or else the one that the policy was trained
+            under, or else the environment's default.
     """
     episodes = checks.integer("episodes", episodes, 1, MAX_EPISODES)
     deterministic = checks.flag("deterministic", deterministic)
     first_seed, rounds = evaluation_seed(seed), []
     n_envs = batch_size_for(policy, math.ceil(episodes / math.ceil(episodes / _MAX_BATCH)))
     with _evaluation_env(env, n_envs, env_kwargs) as venv, seeded_torch(first_seed):
-        limit = resolve_limit(getattr(policy, "cost_limit", None) if cost_limit is None else cost_limit, venv)
-        if unwrap_vec_normalize(venv) is None:
-            policy = on_raw_observations(policy, venv)
+        limits = cost_limit, chosen_limit(venv), getattr(policy, "cost_limit", None)
+        limit = resolve_limit(next((limit for limit in limits if limit is not None), None), venv)
+        acting = on_raw_observations(policy, venv) if unwrap_vec_normalize(venv) is None else policy
         for played in range(0, episodes, venv.num_envs):
             venv.seed(first_seed + played)
-            rounds.append(_play_round(policy, venv, deterministic, episodes - played))
+            rounds.append(_play_round(acting, venv, deterministic, episodes - played))
+    if isinstance(policy, Learner) and is_training_env(env, policy.env):
+        policy.abandon_episodes()
     returns, costs, lengths = np.concatenate(rounds, axis=1)
     return CostEvaluation("deterministic" if deterministic else "stochastic", limit, returns, costs, lengths)
 

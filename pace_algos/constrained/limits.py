@@ -11,9 +11,20 @@ def _attribute(env: VecEnv | None, name: str) -> Any:
     return env.get_attr(name, [0])[0] if env is not None and env.has_attr(name) else None
 
 
+def own_limit(env: VecEnv | None) -> float | None:
+    """The environment's attribute `cost_limit`, if it has one."""
+    return _attribute(env, "cost_limit")
+
+
+def chosen_limit(env: VecEnv) -> float | None:
+    """The environment's limit if it was made with one, rather than left at its id's default."""
+    spec = _attribute(env, "spec")
+    return None if spec is None or spec.kwargs.get("cost_limit") is None else own_limit(env)
+
+
 def resolve_limit(cost_limit: float | None, env: VecEnv | None) -> float:
     """The given limit, or else the environment's own."""
-    limit = _attribute(env, "cost_limit") if cost_limit is None else cost_limit
+    limit = own_limit(env) if cost_limit is None else cost_limit
     if limit is None:
         raise ValueError(
             "This environment has no cost_limit of its own. "

@@ -16,6 +16,7 @@ class MultiplierAlgorithm(ConstrainedAlgorithm):
     Args:
         multiplier_init, max_multiplier: Where it starts, and how high it may go.
         multiplier_learning_rate: Its change per update when the cost is twice the limit.
+        margin: It aims this fraction of the limit below it. At 0 the last policy can lie on either side.
     """
 
     def __init__(
@@ -27,8 +28,10 @@ class MultiplierAlgorithm(ConstrainedAlgorithm):
         multiplier_init: float = 0.0,
         multiplier_learning_rate: float = 6.0,
         max_multiplier: float = 100.0,
+        margin: float = 0.0,
         **kwargs: Any,
     ):
+        self.margin = checks.number("margin", margin, 0, 1)
         self.max_multiplier = checks.number("max_multiplier", max_multiplier)
         self.multiplier = checks.number("multiplier_init", multiplier_init, 0, max_multiplier)
         self.multiplier_learning_rate = checks.number("multiplier_learning_rate", multiplier_learning_rate)
@@ -39,5 +42,6 @@ class MultiplierAlgorithm(ConstrainedAlgorithm):
         return 0.0
 
     def _cost_weight(self, gap: float) -> float:
-        self.multiplier = ascended_multiplier(self.multiplier, gap, self.multiplier_learning_rate, self.max_multiplier)
+        rate, ceiling = self.multiplier_learning_rate, self.max_multiplier
+        self.multiplier = ascended_multiplier(self.multiplier, gap + self.margin, rate, ceiling)
         return self.multiplier

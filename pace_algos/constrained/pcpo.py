@@ -10,7 +10,7 @@ from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.constrained.trust_region import TrustRegionAlgorithm
 from pace_envs import checks
 
-_SPREAD_RATE = 0.05
+_SPREAD_RATE = 0.1
 _MAX_SPREAD = 0.3
 
 
@@ -20,8 +20,8 @@ class PCPO(TrustRegionAlgorithm):
     Args:
         penalty: "exponential" (PACE eq. 3) or "log" (the barrier of Yang et al.).
         penalty_coef: The exponential penalty's slope at the limit.
-        temperature: The least width of the penalty, as a fraction of the limit. It widens to the recent standard
-            deviation of the cost estimate, so that the policy keeps further from the limit while its cost is uncertain.
+        temperature: The least width of the penalty, as a fraction of the limit. It widens to the recent noise
+            of the cost estimate, so that the policy keeps further from the limit while its cost is uncertain.
         margin: The penalty is off while the cost is more than this fraction of the limit below it.
         kwargs: See `TrustRegionAlgorithm` and `ConstrainedAlgorithm`.
     """
@@ -44,13 +44,15 @@ class PCPO(TrustRegionAlgorithm):
         self.penalty_coef = checks.number("penalty_coef", given("penalty_coef", penalty_coef), above=True)
         self.temperature = checks.number("temperature", given("temperature", temperature), 0, 1, above=True)
         self.margin = checks.number("margin", margin, 0, 1)
-        self._gap_mean, self._gap_variance = -1.0, 0.0
+        self._last_gap: float | None = None
+        self._gap_variance = 0.0
         super().__init__(policy, env, cost_limit, intrinsic_coef=intrinsic_coef, **kwargs)
 
     def _cost_weight(self, gap: float) -> float:
-        deviation = gap - self._gap_mean
-        self._gap_mean += _SPREAD_RATE * deviation
-        self._gap_variance = (1 - _SPREAD_RATE) * (self._gap_variance + _SPREAD_RATE * deviation**2)
+        if self._last_gap is not None:
+            # From one update to the next, since a spread about a slow mean would count steady progress as noise.
+            self._gap_variance += _SPREAD_RATE * ((gap - self._last_gap) ** 2 / 2 - self._gap_variance)
+        self._last_gap = gap
         temperature = max(self.temperature, min(math.sqrt(self._gap_variance), _MAX_SPREAD))
         self.logger.record("train/temperature", temperature)
         if gap <= -self.margin:

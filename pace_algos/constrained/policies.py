@@ -13,7 +13,7 @@ from torch import nn
 
 from pace_algos.constrained.distributions import Categorical, Distribution, Gaussian
 from pace_algos.constrained.networks import Critics, RunningMoments, mlp
-from pace_algos.masking import has_mask, masked_log_softmax
+from pace_algos.masking import ILLEGAL_LOGIT, has_mask, masked_log_softmax
 from pace_envs import checks
 from pace_envs.masks import MASK_KEY
 
@@ -37,6 +37,9 @@ class ConstrainedPolicy(BasePolicy):
 
     learner_defaults: ClassVar[Mapping[str, Any]] = {}
     """Values that suit this policy's task, for those of a learner's arguments that are left as None."""
+
+    cost_limit: float | None = None
+    """The limit that it was trained under, by which evaluation judges it."""
 
     action_centre: torch.Tensor
     action_radius: torch.Tensor
@@ -105,7 +108,8 @@ class ConstrainedPolicy(BasePolicy):
         """The distribution of actions, in the environment's units."""
         outputs = self.actor(features)
         if self.log_std is None:
-            return Categorical(masked_log_softmax(outputs, legal))
+            # However poor a legal action looks, a masked one must not beat it.
+            return Categorical(masked_log_softmax(outputs.clamp(min=ILLEGAL_LOGIT / 2), legal))
         radius = self.action_radius
         return Gaussian(torch.addcmul(self.action_centre, outputs, radius), self.current_log_std() + radius.log())
 

@@ -50,7 +50,7 @@ def _on_dict_observations(policy: Any) -> Any:
 def _cost_options(settings: dict[str, Any], episodes: int | None, seed: int) -> dict[str, Any]:
     settings, checked = checked_settings(CONSTRAINED_ID, settings)
     episodes = default_episodes(checked.num_tasks) if episodes is None else episodes
-    return {"episodes": episodes, "seed": seed, "env_kwargs": settings, "cost_limit": settings.get("cost_limit")}
+    return {"episodes": episodes, "seed": seed, "env_kwargs": settings}
 
 
 def evaluate(

@@ -30,7 +30,7 @@ def evaluate(
         episodes=EPISODES if episodes is None else episodes,
         deterministic=deterministic,
         seed=seed,
-        cost_limit=settings.get("cost_limit") if cost_limit is None else cost_limit,
+        cost_limit=cost_limit,
         env_kwargs=settings,
     )
 
@@ -52,7 +52,6 @@ def compare(
         env_id,
         episodes=EPISODES if episodes is None else episodes,
         seed=seed,
-        cost_limit=settings.get("cost_limit"),
         env_kwargs=settings,
         progress_bar=progress_bar,
     )

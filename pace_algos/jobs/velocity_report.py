@@ -76,7 +76,7 @@ def report(results: list[Result]) -> Report:
     for result in results:
         robot = result["robot"]
         if "cost_limit" in result["env_kwargs"]:
-            further[f"{robot}, limit {_limit(result):g}"] = [result]
+            further.setdefault(f"{robot}, limit {_limit(result):g}", []).append(result)
         elif result["label"] in _MAIN:
             main.setdefault(robot, []).append(result)
         else:

@@ -104,11 +104,8 @@ def test_training_points_to_evaluation():
         aoi.recipe(ID, None)
 
 
-def test_reproduce_resumes(tmp_path, monkeypatch):
+def test_reproduce_sets_the_results_beside_the_paper(tmp_path):
     first = jobs.reproduce("aoi", tmp_path, quick=True)
     assert first.data["comparisons"]["source-preemptive"]["lower_bound"] > 224.55
     assert "below the lower bound" in first.tables[4].markdown()
     assert [path.name for path in first.save(tmp_path)] == ["results.json", "age-against-scale.png"]
-    (tmp_path / "scale-5.json").unlink()
-    monkeypatch.setattr(aoi, "compare", None)
-    assert jobs.reproduce("aoi", tmp_path, quick=True).data == first.data

@@ -36,6 +36,13 @@ def test_unknown_cost_is_never_zero():
     assert one_of_two_ended.expected_cost(limit=10) == 5
 
 
+def test_with_a_time_limit_unseen_steps_cost_what_the_latest_did_but_at_least_half_the_limit():
+    assert estimator_of(([0, 1], [0, 0], [0, 0])).expected_cost(limit=10, time_limit=100) == 5
+    assert estimator_of(([0, 1], [1, 3], [0, 0])).expected_cost(limit=10, time_limit=100) == 200
+    cheaper_now = estimator_of(([0, 1], [50, 50], [0, 0]), ([2, 3], [1, 1], [0, 0]))
+    assert cheaper_now.expected_cost(limit=10, time_limit=10) == 50 + 50 + 8
+
+
 def test_endless_episodes_are_refused():
     with pytest.raises(ValueError, match="TimeLimit"):
         estimator_of(([MAX_EPISODE_STEPS], [0], [0]))

@@ -7,6 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
+from pace_algos import evaluate, load_policy, save_policy
 from pace_algos.constrained import PCPO, BestWithinLimit, CostEvaluation, cost_report, evaluate_cost
 from pace_algos.statistics import Estimate
 
@@ -130,3 +131,23 @@ def test_a_model_takes_its_vec_normalize_along_to_a_raw_environment():
     raw, normalized = (evaluate_cost(model, env, episodes=3).returns for env in (Throttle(), model.env))
     np.testing.assert_allclose(raw, normalized, rtol=1e-5)
     assert not np.allclose(raw, evaluate_cost(model.policy, Throttle(), episodes=3, cost_limit=1).returns, rtol=1e-2)
+
+
+def test_a_policy_is_judged_by_the_limit_it_learned_under_unless_the_environment_was_given_one(tmp_path):
+    hopper, short = "Safe-Hopper-Velocity-v0", {"max_episode_steps": 5}
+    model = PCPO("MlpPolicy", hopper, cost_limit=25)
+    save_policy(model, tmp_path)
+    for policy in (model, model.policy, load_policy(tmp_path, hopper)):
+        for measure in (evaluate, evaluate_cost):
+            assert measure(policy, hopper, episodes=1, env_kwargs=short).cost_limit == 25
+            assert measure(policy, gym.make(hopper, cost_limit=7, **short), episodes=1).cost_limit == 7
+
+
+@pytest.mark.parametrize("through_the_model", [False, True])
+def test_training_goes_on_from_fresh_episodes_after_an_evaluation_in_its_environment(through_the_model):
+    env = Throttle(cost=1.0)
+    model = PCPO("MlpPolicy", env, 100, n_steps=18, seed=0).learn(18)
+    evaluate_cost(model, model.get_env() if through_the_model else env, episodes=2)
+    model.learn(18, reset_num_timesteps=False)
+    assert list(model.episodes.recent_costs) == [10, 10]
+    assert env.np_random_seed < 2**31

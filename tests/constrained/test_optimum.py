@@ -1,10 +1,8 @@
 """Every learner against the linear program of a small constrained MDP. Policies are evaluated exactly."""
 
-import numpy as np
 import pytest
 import torch
 from constrained.toy_envs import best_return, exact_return_and_cost, machines
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pace_algos.constrained import CUP, EPO, FOCOPS, PCPO, PPOLagrangian, TRPOLagrangian
@@ -44,34 +42,23 @@ def test_pcpo_settles_just_inside_the_limit(horizon, limit, penalty, normalize_r
     assert 0.85 < share_of_limit <= 1
 
 
-def test_epo_settles_near_the_optimum():
-    model = EPO("MlpPolicy", machines(20, 64), 5, seed=0, n_epochs=2, actor_learning_rate=3e-3, **SMALL).learn(150_000)
+def test_pcpo_needs_no_settings_for_that():
+    model = PCPO("MlpPolicy", machines(20, 64), 5, seed=0).learn(250_000)
     share_of_optimum, share_of_limit = shares_of_optimum_and_limit(model, 20)
     assert share_of_optimum > 0.93
     assert share_of_limit <= 1
 
 
-class Iterates(BaseCallback):
-    def _on_training_start(self):
-        self.shares = []
-
-    def _on_rollout_start(self):
-        self.shares.append(shares_of_optimum_and_limit(self.model, 20))
-
-    def _on_step(self):
-        return True
-
-
-@pytest.mark.parametrize("learner", [TRPOLagrangian, PPOLagrangian, FOCOPS, CUP])
-def test_multiplier_methods_circle_the_optimum(learner):
-    """What converges in a primal-dual method is the average of its policies; the last can lie on either side."""
-    # Entropy damps the circling, and slower multipliers suit an actor that takes few minibatch steps per update.
-    settings = {"ent_coef": 0.3, "decay_fraction": 0.8, "multiplier_learning_rate": 0.03 if learner is CUP else 0.3}
-    if learner is not TRPOLagrangian:
-        settings |= {"n_epochs": 3, "actor_learning_rate": 3e-3, "batch_size": 256}
-    iterates = Iterates()
-    learner("MlpPolicy", machines(20, 64), 5, seed=0, **settings, **SMALL).learn(120_000, callback=iterates)
-    shares_of_optimum, shares_of_limit = np.transpose(iterates.shares[30:])
-    assert shares_of_optimum.mean() > 0.9
-    assert shares_of_limit.mean() == pytest.approx(1, abs=0.1)
-    assert shares_of_optimum[shares_of_limit <= 1].max() > 0.93
+@pytest.mark.parametrize("learner", [EPO, TRPOLagrangian, PPOLagrangian, FOCOPS, CUP])
+def test_each_baseline_ends_near_the_optimum_within_the_limit(learner):
+    settings = {**SMALL, "n_steps": 64, "batch_size": 2048, "decay_fraction": 1, "ent_coef": 0.2}
+    settings |= {"target_kl": 0.003} if learner is TRPOLagrangian else {"actor_learning_rate": 2e-3}
+    if learner is FOCOPS:
+        settings["temperature"] = 0.75  # It divides the advantages, but not the entropy bonus.
+    if learner is not EPO:
+        # A multiplier circles what it aims at, by about 5% here, so that must lie inside the limit.
+        settings |= {"margin": 0.08, "multiplier_learning_rate": 0.2 if learner is CUP else 2}
+    model = learner("MlpPolicy", machines(20, 64), 5, seed=0, **settings).learn(300_000)
+    share_of_optimum, share_of_limit = shares_of_optimum_and_limit(model, 20)
+    assert share_of_optimum > 0.9
+    assert share_of_limit <= 1

@@ -142,7 +142,7 @@ def test_the_penalty_acts_before_the_limit_and_a_multiplier_after():
         model = learner("MlpPolicy", throttles(cost=1.0), limit, n_steps=10, **SMALL).learn(40)
         return model.logger.name_to_value["train/cost_weight"]
 
-    assert 0 == weight(PCPO, 1000) < 1 < weight(PCPO, 11) < weight(PCPO, 9)
+    assert 0 == weight(PCPO, 1000) < 0.1 < weight(PCPO, 11) < weight(PCPO, 9)
     assert 0 == weight(TRPOLagrangian, 11) < weight(TRPOLagrangian, 9)
 
 
@@ -166,3 +166,35 @@ def test_a_resumed_run_keeps_its_decay_and_further_training_gets_its_own():
     model.num_timesteps = 120  # As in a checkpoint from the start of the interrupted rollout.
     model.learn(80, reset_num_timesteps=False).learn(200, reset_num_timesteps=False)
     assert scales == pytest.approx([1, 1, 0.8, 0.4, 0.02] * 2)
+
+
+def test_a_cost_that_has_stopped_no_longer_counts_under_a_limit_of_zero():
+    env = Throttle(cost=1.0)
+    model = PCPO("MlpPolicy", env, 0, n_steps=20, seed=0).learn(20)
+    assert model.logger.name_to_value["train/expected_cost"] == 10
+    env.cost = 0.0
+    assert model.learn(20, reset_num_timesteps=False).logger.name_to_value["train/expected_cost"] == 0
+
+
+def test_a_steady_rise_in_cost_does_not_widen_the_penalty_but_noise_does():
+    def last_weight(gaps):
+        model = PCPO("MlpPolicy", Throttle(), 1).learn(0)
+        return [model._cost_weight(gap) for gap in gaps][-1]
+
+    assert last_weight(np.linspace(-1, -0.2, 100)) == pytest.approx(4 * np.exp(-0.2 / 0.04))
+    assert last_weight([0.0, -0.2] * 100) == pytest.approx(4 * np.exp(-np.sqrt(2)))
+
+
+@pytest.mark.parametrize("space", [gym.spaces.Box(0, 5, (1,), int), gym.spaces.Box(-3.4e38, 3.4e38, (1,))])
+def test_a_box_that_a_gaussian_cannot_serve_is_refused(space):
+    env = Throttle()
+    env.action_space = space
+    with pytest.raises(ValueError, match="needs floats, and bounds"):
+        PCPO("MlpPolicy", env, 1)
+
+
+def test_an_environment_with_another_limit_than_the_model_is_pointed_out():
+    model = PCPO("MlpPolicy", "Safe-Hopper-Velocity-v0", n_steps=4)
+    model.set_env(gym.make("Safe-Hopper-Velocity-v0", cost_limit=25))
+    with pytest.warns(UserWarning, match="limit is 25, but the model keeps 250"):
+        model.learn(4)

@@ -14,10 +14,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 import pace_algos
 from pace_algos import PCPO, jobs, make_vec_env
 from pace_algos.constrained import evaluate_cost, learner_paths
-from pace_algos.constrained.base import ConstrainedAlgorithm
 from pace_algos.constrained.evaluation import MODES
 from pace_algos.files import read_json
 from pace_algos.jobs import velocity_experiments
+from pace_algos.workers import Workers
 
 pytest.importorskip("mujoco")
 
@@ -90,8 +90,7 @@ def test_reproduce_runs_every_learner_and_keeps_finished_runs(tmp_path, monkeypa
     first = jobs.reproduce("safe-velocity", tmp_path, quick=True)
     assert {result["algorithm"] for result in first.data["experiments"]} == set(learner_paths())
     assert [path.name for path in first.save(tmp_path)] == ["results.json", "safe-robots.png", "safe-further.png"]
-    monkeypatch.delattr(ConstrainedAlgorithm, "train")
-    monkeypatch.delattr(velocity_experiments, "cost_report")
+    monkeypatch.delattr(Workers, "_perform")
     assert jobs.reproduce("safe-velocity", tmp_path, quick=True).tables == first.tables
 
 

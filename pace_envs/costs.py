@@ -57,6 +57,8 @@ class FunctionCost(_CostWrapper):
         if not callable(function):
             raise ValueError(f"FunctionCost needs function(observation, action, next_observation, info): {function!r}.")
         RecordConstructorArgs.__init__(self, function=function, cost_limit=cost_limit, _disable_deepcopy=True)
+        # A limit that the environment inside has is for another cost, so this hides it.
+        self.cost_limit = None  # type: ignore[assignment]
         super().__init__(env, cost_limit)
         self.function = function
         self._observation: Any = None

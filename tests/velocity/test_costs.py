@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from pace_algos import PCPO
 from pace_envs.costs import FromSafetyGymnasium, FunctionCost, ToSafetyGymnasium, VelocityCost, velocity_cost
 
 
@@ -72,3 +73,8 @@ def test_the_wrong_kind_of_step_is_named():
         first_step(FromSafetyGymnasium(gym.make("Pendulum-v1")))
     with pytest.raises(ValueError, match="FunctionCost"):
         first_step(ToSafetyGymnasium(gym.make("Pendulum-v1")))
+
+
+def test_a_cost_of_ones_own_does_not_inherit_the_limit_of_another():
+    with pytest.raises(ValueError, match="no cost_limit of its own"):
+        PCPO("MlpPolicy", FunctionCost(gym.make("Safe-Hopper-Velocity-v0"), lambda *_: 1.0))

@@ -33,22 +33,23 @@ class KnownEpisode(NamedTuple):
     frequency: np.ndarray
     fifo: int
     cpu_scratch: np.ndarray
+    link_scratch: np.ndarray
     heap_scratch: np.ndarray
 
 
 @inlined
 def _queue_latency(episode: KnownEpisode, plan: np.ndarray, target: int, user: int) -> float:
     """The summed latency of the plan's tasks on one target; for the device, on that of `user`."""
-    tasks, cpu, count = episode.tasks, episode.cpu_scratch[0], 0
+    tasks, links, cpu, count = episode.tasks, episode.link_scratch, episode.cpu_scratch[0], 0
     queues.clear(cpu)
     # Backwards, so that most tasks go to the head of the queue.
     for index in range(len(plan) - 1, -1, -1):
         if plan[index] == target and (target != DEVICE or tasks[index].user == user):
             cpu.freq = episode.frequency[index, target]
             tasks[index].ready = tasks[index].arrival + episode.transit[index, target]
-            queues.send(cpu, tasks, index)
+            queues.send(cpu, tasks, links, index)
             count += 1
-    return queues.project(cpu, tasks, episode.heap_scratch, episode.fifo, math.inf)[0] if count else 0.0
+    return queues.project(cpu, tasks, links, episode.heap_scratch, episode.fifo, math.inf)[0] if count else 0.0
 
 
 @inlined
@@ -198,7 +199,7 @@ def record_episode(envs: Any, weights: Sequence[float], seed: int) -> tuple[Know
     )
     tasks["cycles"] = records.cycles / (records.time_unit * REFERENCE_FREQ)
     transit, energy, frequency = np.ascontiguousarray(np.swapaxes(tables, 0, 1))
-    scratch = np.zeros(1, dtype=CPU), np.zeros(len(tasks), dtype=np.int32)
+    scratch = np.zeros(1, dtype=CPU), *np.zeros((2, len(tasks)), dtype=np.int32)
     episode = KnownEpisode(tasks, transit, energy, frequency, int(envs.settings.discipline == "fifo"), *scratch)
     return episode, np.ascontiguousarray(np.transpose(plans))
 

@@ -47,14 +47,14 @@ def _start_episode(state: State, env: int, key: np.uint64) -> None:
 
 @inlined
 def _place_task(state: State, arrays: StepArrays, env: int) -> None:
-    config, site, tasks = state.config[0], state.sites[env], state.tasks[env]
+    config, site, tasks, links = state.config[0], state.sites[env], state.tasks[env], state.links[env]
     task = tasks[site.decided]
     arrays.invalid_action[env] = not state.mask[env, arrays.actions[env]]
     task.target = DEVICE if arrays.invalid_action[env] else arrays.actions[env]
     cpu = cpu_of(state, env, task.target, task.user)
     task.ready, task.energy = task.arrival + cpu.transit, cpu.energy
-    queues.send(cpu, tasks, site.decided)
-    added_latency, misses = queues.project(cpu, tasks, state.task_scratch, config.fifo, config.deadline)
+    queues.send(cpu, tasks, links, site.decided)
+    added_latency, misses = queues.project(cpu, tasks, links, state.task_scratch, config.fifo, config.deadline)
 
     latency, energy = added_latency / site.time_unit, task.energy / site.energy_unit
     arrays.added_latency[env], arrays.energy[env] = added_latency, task.energy

@@ -151,7 +151,7 @@ def write_estimates(
 def _open_queue(state: State, env: int, cpu: Any, target: int) -> None:
     """Bring a CPU up to the waiting task's arrival, and get its sums ready."""
     now, sums = state.tasks[env, np.uint64(state.sites[env].decided)].arrival, state.queue_sums[target]
-    queues.advance(cpu, state.tasks[env], now, state.config[0].fifo)
+    queues.advance(cpu, state.tasks[env], state.links[env], now, state.config[0].fifo)
     sums.virtual_time, sums.backlog, sums.overlap = queues.virtual_time_at(cpu, now), 0.0, 0.0
 
 
@@ -194,7 +194,7 @@ def observe(state: State, env: int, first_slot: int) -> None:
         _open_queue(state, env, cpu_of(state, env, target, task.user), target)
     # The device's tasks join the end of the servers' list for this once.
     listed = state.offloaded[env]
-    on_device = queues.list_tasks(cpu_of(state, env, DEVICE, task.user), state.tasks[env], listed, site.num_offloaded)
+    on_device = queues.list_tasks(cpu_of(state, env, DEVICE, task.user), state.links[env], listed, site.num_offloaded)
     site.num_offloaded = (
         _measure_tasks(state, env, listed, site.num_offloaded + on_device, observation, targets) - on_device
     )
@@ -218,7 +218,7 @@ def observe_devices(state: State, env: int, listed: np.ndarray, out: np.ndarray)
     for user in range(len(out)):
         cpu = cpu_of(state, env, DEVICE, user)
         _open_queue(state, env, cpu, DEVICE)
-        length = queues.list_tasks(cpu, state.tasks[env], listed, 0)
+        length = queues.list_tasks(cpu, state.links[env], listed, 0)
         _measure_tasks(state, env, listed, length, out[user], 1)
         write_queue(state.sites[env], cpu.freq, length, state.queue_sums[DEVICE], out[user], DEVICE, 1)
         compress_features(out[user], 1)

@@ -3,6 +3,9 @@
 Both disciplines run in virtual time: the cycles that each task has received under processor sharing, and that all
 have received together under FIFO. A task gets a tag when it reaches the CPU, and ends when virtual time reaches that
 tag. The tasks at the CPU form a list in tag order, and those in transit one in order of reaching it.
+
+`links` holds the next task of each list. Kept apart from the tasks, it stays in the cache even for long queues, so that
+walking a list need not wait for one task before it can fetch the next.
 """
 
 import math
@@ -28,15 +31,16 @@ def _tag(virtual_time: float, last_tag: float, cycles: float, fifo: int) -> floa
 
 
 @inlined
-def _insert(tasks: np.ndarray, order: np.ndarray, head: int, index: int) -> int:
+def _insert(links: np.ndarray, order: np.ndarray, head: int, index: int) -> int:
     """Put a task into a list sorted by `order`, and among equals by arrival. Returns the new head."""
     before, after = NO_TASK, head
-    while after != NO_TASK and (order[after] < order[index] or (order[after] == order[index] and after < index)):
-        before, after = after, tasks[after].next
-    tasks[index].next = after
+    key = order[index]
+    while after != NO_TASK and (order[np.uint64(after)] < key or (order[np.uint64(after)] == key and after < index)):
+        before, after = after, links[np.uint64(after)]
+    links[index] = after
     if before == NO_TASK:
         return index
-    tasks[before].next = index
+    links[before] = index
     return head
 
 
@@ -55,21 +59,21 @@ def virtual_time_at(cpu: Any, now: float) -> float:
 
 
 @inlined
-def advance(cpu: Any, tasks: np.ndarray, now: float, fifo: int) -> None:
+def advance(cpu: Any, tasks: np.ndarray, links: np.ndarray, now: float, fifo: int) -> None:
     """Handle the CPU's events up to `now`. Its clock stops at the last one, so looking at a CPU changes no result."""
     while min(cpu.next_end, cpu.next_start) <= now:
         if cpu.next_end <= cpu.next_start:
             ended = tasks[np.uint64(cpu.running)]
-            cpu.clock, cpu.virtual_time, cpu.running = cpu.next_end, ended.tag, ended.next
+            cpu.clock, cpu.virtual_time, cpu.running = cpu.next_end, ended.tag, links[np.uint64(cpu.running)]
             cpu.num_running -= 1
             ended.tag = ENDED
         else:
             index = cpu.in_transit
             cpu.virtual_time = virtual_time_at(cpu, cpu.next_start)
-            cpu.clock, cpu.in_transit = cpu.next_start, tasks[index].next
+            cpu.clock, cpu.in_transit = cpu.next_start, links[index]
             cpu.next_start = math.inf if cpu.in_transit == NO_TASK else tasks[cpu.in_transit].ready
             cpu.last_tag = tasks[index].tag = _tag(cpu.virtual_time, cpu.last_tag, tasks[index].cycles, fifo)
-            cpu.running = _insert(tasks, tasks.tag, cpu.running, index)  # type: ignore[attr-defined]
+            cpu.running = _insert(links, tasks.tag, cpu.running, index)  # type: ignore[attr-defined]
             cpu.num_running += 1
             cpu.num_in_transit -= 1
         if cpu.num_running:
@@ -81,13 +85,13 @@ def advance(cpu: Any, tasks: np.ndarray, now: float, fifo: int) -> None:
 
 
 @inlined
-def list_tasks(cpu: Any, tasks: np.ndarray, out: np.ndarray, start: int) -> int:
+def list_tasks(cpu: Any, links: np.ndarray, out: np.ndarray, start: int) -> int:
     """Write the indices of the CPU's tasks into `out` from `start` on, and return how many there are."""
     index = cpu.running
     for position in range(cpu.num_running + cpu.num_in_transit):
         if position == cpu.num_running:
             index = cpu.in_transit
-        out[np.uint64(start + position)], index = index, tasks[np.uint64(index)].next
+        out[np.uint64(start + position)], index = index, links[np.uint64(index)]
     return cpu.num_running + cpu.num_in_transit
 
 
@@ -115,16 +119,18 @@ def _drop_first(heap: np.ndarray, size: int, tasks: np.ndarray) -> None:
 
 
 @inlined
-def send(cpu: Any, tasks: np.ndarray, index: int) -> None:
+def send(cpu: Any, tasks: np.ndarray, links: np.ndarray, index: int) -> None:
     """Put a task in transit to the CPU. Until `project` runs, it counts as having no latency."""
     tasks[index].completion = tasks[index].arrival
-    cpu.in_transit = _insert(tasks, tasks.ready, cpu.in_transit, index)  # type: ignore[attr-defined]
+    cpu.in_transit = _insert(links, tasks.ready, cpu.in_transit, index)  # type: ignore[attr-defined]
     cpu.num_in_transit += 1
     cpu.next_start = tasks[cpu.in_transit].ready
 
 
 @inlined
-def project(cpu: Any, tasks: np.ndarray, heap: np.ndarray, fifo: int, deadline: float) -> tuple[float, int]:
+def project(
+    cpu: Any, tasks: np.ndarray, links: np.ndarray, heap: np.ndarray, fifo: int, deadline: float
+) -> tuple[float, int]:
     """Work out when each task ends if no more arrive. Returns the rise in summed latency, and in missed deadlines.
 
     It plays the CPU forward until it is empty, and changes only the tasks' completions. For n tasks at the CPU and p
@@ -139,22 +145,22 @@ def project(cpu: Any, tasks: np.ndarray, heap: np.ndarray, fifo: int, deadline: 
             if heap_size and (running == NO_TASK or tasks[heap[0]].tag < tasks[running].tag):
                 first = heap[0]
             speed = _virtual_speed(cpu.freq, num_running, fifo)
-            next_end = clock + max(tasks[first].tag - virtual_time, 0.0) / speed
+            next_end = clock + max(tasks[np.uint64(first)].tag - virtual_time, 0.0) / speed
         if in_transit != NO_TASK and (not num_running or tasks[in_transit].ready < next_end):
             task = tasks[in_transit]
             virtual_time += (task.ready - clock) * speed
             clock = task.ready
             last_tag = task.tag = _tag(virtual_time, last_tag, task.cycles, fifo)
             _push(heap, heap_size, tasks, in_transit)
-            heap_size, num_running, in_transit = heap_size + 1, num_running + 1, task.next
+            heap_size, num_running, in_transit = heap_size + 1, num_running + 1, links[in_transit]
             continue
-        task = tasks[first]
+        task = tasks[np.uint64(first)]
         clock, virtual_time, num_running = next_end, task.tag, num_running - 1
         added_latency += clock - task.completion
         added_misses += int(clock - task.arrival > deadline) - int(task.completion - task.arrival > deadline)
         task.completion = clock
         if first == running:
-            running = task.next
+            running = links[np.uint64(first)]
         else:
             _drop_first(heap, heap_size, tasks)
             heap_size, task.tag = heap_size - 1, IN_TRANSIT

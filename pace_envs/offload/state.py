@@ -42,7 +42,7 @@ CPU = _record(
     ints="running in_transit num_running num_in_transit",
 )
 # `completion` is when the task ends if no more arrive.
-TASK = _record(floats="arrival cycles bits ready tag completion energy", ints="user target next")
+TASK = _record(floats="arrival cycles bits ready tag completion energy", ints="user target")
 QUEUE_SUMS = _record(floats="virtual_time backlog overlap")
 ROW = _record(floats="time bits cycles", ints="user")
 
@@ -62,6 +62,7 @@ class State(NamedTuple):
     sites: np.ndarray
     cpus: np.ndarray
     tasks: np.ndarray
+    links: np.ndarray  # By task; see `queues`.
     offloaded: np.ndarray  # The first `num_offloaded` are the tasks on servers, some of which may have just ended.
     mean_snr: np.ndarray  # By user and link.
     observation: np.ndarray
@@ -92,6 +93,7 @@ def _shapes(settings: OffloadSettings) -> dict[str, tuple[tuple[int, ...], Any]]
         "cpus": ((links + settings.num_users,), CPU),
         # One more, since the last observation shows the task that would come next.
         "tasks": ((settings.num_tasks + 1,), TASK),
+        "links": ((settings.num_tasks + 1,), np.int32),
         "offloaded": ((settings.num_tasks + 1,), np.int32),
         "mean_snr": ((settings.num_users, links), np.float32),
         "observation": ((observation_size(targets, settings.histogram_bins),), np.float32),

@@ -66,12 +66,17 @@ def _bind_by_name(name: str, *arguments: Any) -> BoundKernel:
 
 
 @inlined
-def random_bits(key: np.uint64, counter: int) -> np.uint64:
-    """Number `counter` of the SplitMix64 stream `key`. Draws depend on no earlier draw, and so on no action."""
-    bits = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+def mixed(bits: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: each bit of the result depends on all given ones, as a hash table needs too."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
+
+
+@inlined
+def random_bits(key: np.uint64, counter: int) -> np.uint64:
+    """Number `counter` of the SplitMix64 stream `key`. Draws depend on no earlier draw, and so on no action."""
+    return mixed(np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15))
 
 
 @inlined

@@ -8,7 +8,7 @@ from pace_algos.nis.mdp import UserPolicy
 from pace_algos.nis.thresholds import best_responses, best_threshold
 from pace_envs.aoi import Settings
 from pace_envs.aoi.observation import AGE, PROGRESS, SERVER
-from pace_envs.compiled import inlined, kernel
+from pace_envs.compiled import inlined, kernel, mixed
 
 # What is known of each group on each server type. One array of these is quicker to pass than several.
 TERMS = np.dtype(
@@ -25,6 +25,9 @@ TERMS = np.dtype(
         ("patience_slope", float),  # and how much longer it keeps one per step that it began older.
     ]
 )
+
+_TIMES, _PLACE, _ENV, _USER = range(4)  # The columns of the memo.
+_MOST_REMEMBERED = 4096
 
 # Nesting at fixed prices ignores that prices rise when users fall behind, so a group's split over types can drift.
 _LEEWAY = 0.3
@@ -117,24 +120,48 @@ def _cost(age: float, progress: float, terms: np.void, elapsed: bool) -> float:
     return cost_to_go(age, progress, terms["tau"], terms["p"], terms["price"], terms["gain"], elapsed)
 
 
+def exact_indices(
+    states: np.ndarray, groups: np.ndarray, terms: np.ndarray, preemptive: bool, elapsed: bool
+) -> np.ndarray:
+    """The indices, of shape (environments, users, server types). `groups` gives each user's row of `terms`."""
+    _, envs, users = states.shape
+    indices = np.empty((envs, users, terms.shape[1]))
+    memo = np.zeros((min(1 << (envs * users).bit_length(), _MOST_REMEMBERED), 4), dtype=np.int64)
+    _fill_indices(states, groups, terms, preemptive, elapsed, memo, indices)
+    return indices
+
+
 @kernel
-def fill_indices(
-    states: np.ndarray, groups: np.ndarray, terms: np.ndarray, preemptive: bool, elapsed: bool, indices: np.ndarray
+def _fill_indices(
+    states: np.ndarray,
+    groups: np.ndarray,
+    terms: np.ndarray,
+    preemptive: bool,
+    elapsed: bool,
+    memo: np.ndarray,
+    indices: np.ndarray,
 ) -> None:
-    """Fill `indices`, of shape (environments, users, server types). `groups` gives each user's row of `terms`."""
+    """Users of one group in one state have the same indices, so `memo` keeps where those of recent states went."""
     envs, users, types = indices.shape
     for env in range(envs):
         for user in range(users):
             age, progress, server = states[AGE, env, user], states[PROGRESS, env, user], int(states[SERVER, env, user])
-            is_committed = server > 0 and not preemptive
+            if server > 0 and not preemptive:
+                for kind in range(types):
+                    indices[env, user, kind] = np.inf if kind + 1 == server else -np.inf
+                continue
+            # Ages start at 1, so an unused entry matches nothing.
+            times, place = np.int64(age) << 32 | np.int64(progress), groups[user] << 4 | server
+            entry = memo[mixed(np.uint64(times ^ place << 12)) & np.uint64(len(memo) - 1)]
+            if entry[_TIMES] == times and entry[_PLACE] == place:
+                for kind in range(types):
+                    indices[env, user, kind] = indices[np.uint64(entry[_ENV]), np.uint64(entry[_USER]), kind]
+                continue
+            entry[_TIMES], entry[_PLACE], entry[_ENV], entry[_USER] = times, place, env, user
             for kind in range(types):
-                is_own = kind + 1 == server
-                if is_committed:
-                    indices[env, user, kind] = np.inf if is_own else -np.inf
-                else:
-                    term = terms[groups[user], kind]
-                    indices[env, user, kind] = _own_index(age, progress if is_own else 0.0, term, elapsed)
-            if types > 1 and not is_committed:
+                done = progress if kind + 1 == server else 0.0
+                indices[env, user, kind] = _own_index(age, done, terms[groups[user], kind], elapsed)
+            if types > 1:
                 _nest(age, progress, server, terms[groups[user]], elapsed, indices[env, user])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pace_algos.files import read_json, write_json
 from pace_algos.nis.indices import paper_weight
 from pace_algos.nis.instance import Instance
-from pace_algos.nis.nested import fill_indices, index_terms, level_prices
+from pace_algos.nis.nested import exact_indices, index_terms, level_prices
 from pace_algos.nis.pacing import pacers
 from pace_algos.nis.ranking import Scheduler
 from pace_algos.rules import as_batch
@@ -64,9 +64,7 @@ class NIS(Scheduler):
     def _indices_of(self, states: np.ndarray) -> np.ndarray:
         if self._weights is not None:
             return states[AGE, :, :, None] * self._weights
-        indices = np.empty((states.shape[1], self._users, self._types))
-        fill_indices(states, *self._model, indices)
-        return indices
+        return exact_indices(states, *self._model)
 
     def indices(self, observation: Any) -> np.ndarray:
         """The index values behind the action for one observation or a batch, laid out like that action.

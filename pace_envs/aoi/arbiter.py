@@ -51,10 +51,9 @@ def nth_largest(scratch: np.ndarray, count: int, n: int) -> tuple[Any, int]:
 
 
 @inlined
-def _last_admitted(scratch: np.ndarray, free: int) -> tuple[int, int]:
+def _last_admitted(scratch: np.ndarray, users: int, free: int) -> tuple[int, int]:
     """The key and user of the request that takes the last of `free` slots; key 0 if slots are left over."""
     keys = scratch[_KEYS]
-    users = len(keys)
     if free == 1:
         last_key, tied = 0, 1
         for user in range(users):
@@ -102,7 +101,7 @@ def assign_one_type(
         assigned[user] = kept
         free -= kept
     if free > 0:
-        last_key, last_user = _last_admitted(scratch, free)
+        last_key, last_user = _last_admitted(scratch, len(age), free)
         for user in range(len(age)):
             assigned[user] |= _is_admitted(keys[user], user, last_key, last_user)
 
@@ -130,7 +129,7 @@ def assign_several_types(
         for user in range(users):
             choices[user] = best[user] = 0
         for kind in range(1, types + 1):
-            if _free_slots(assigned, slots, kind) > 0:
+            if _free_slots(assigned[:users], slots, kind) > 0:
                 for user in range(users):
                     bits = priority_bits[np.uint64(user * types + kind - 1)]
                     key = _sort_key(bits, server[user] == kind, age[user]) * (assigned[user] == 0)
@@ -138,11 +137,11 @@ def assign_several_types(
                     best[user] = max(best[user], key)
         first_full, first_key, first_user = 0, 0, -1
         for kind in range(1, types + 1):
-            free = _free_slots(assigned, slots, kind)
+            free = _free_slots(assigned[:users], slots, kind)
             if free > 0:
                 for user in range(users):
                     keys[user] = best[user] * (choices[user] == kind)
-                last_key, last_user = _last_admitted(scratch, free)
+                last_key, last_user = _last_admitted(scratch, users, free)
                 if last_key > 0 and _is_admitted(last_key, last_user, first_key, first_user):
                     first_full, first_key, first_user = kind, last_key, last_user
         for user in range(users):

@@ -76,6 +76,25 @@ def test_matches_the_plain_simulator(types, preemptive, elapsed, levels, seed):
         assert observation in env.observation_space
 
 
+@pytest.mark.parametrize(("users", "types"), [(64, 2), (65, 2), (16, 8), (17, 8), (42, 3)])
+@pytest.mark.parametrize("oldest", [5, 2**23 - 10])
+def test_preemption_follows_one_rule_on_both_sides_of_the_small_arbiters_limits(users, types, oldest):
+    generator, p = np.random.default_rng(users), np.linspace(0.3, 0.9, types)
+    slots = [100, *[1] * (types - 1)] if users == 42 else generator.integers(1, 2 * users // types, types).tolist()
+    env, plain = (
+        gym.make(ID, groups=[(users, 3, p)], num_slots=slots, preemptive=True),
+        PlainSimulator([(3, p)] * users, slots, True, False),
+    )
+    plain.age = (oldest - generator.integers(5, size=users)).tolist()
+    env.reset(seed=0, options={"age": plain.age})
+    key = env.unwrapped.simulator.keys[0]
+    for step in range(20):
+        action = generator.choice([-1, 0, 1e-40, 0.5, 1][step % 4 :], users * types).astype(np.float32)
+        observation, *_ = env.step(action)
+        plain.step(action, [uniform(key, step * users + user) for user in range(users)])
+        np.testing.assert_allclose(observation, observation_of(plain.age, plain.progress, plain.server), rtol=1e-12)
+
+
 def test_golden_trajectory():
     digests = []
     for variant in ({}, {"preemptive": True, "age_reset": "elapsed", "num_slots": (12, 8)}):

@@ -46,6 +46,24 @@ def test_priorities_are_shared_ranks(pairs, seed):
     np.testing.assert_array_equal(to_priorities(scores), expected.astype(np.float32))
 
 
+@pytest.mark.parametrize("levels", [(3, 3), (900, 40), (40, 10**9)])
+def test_long_rows_rank_alike_whether_few_or_most_scores_differ(levels):
+    generator = np.random.default_rng(0)
+    scores = np.array([generator.integers(-most // 3, most, 5000) / 7 for most in levels])
+    scores[:, :4] = np.inf, -np.inf, 0.0, -0.0
+    ranks = np.array([np.searchsorted(np.sort(row), row, side="right") for row in scores])
+    np.testing.assert_array_equal(to_priorities(scores), np.where(scores >= 0, ranks / 5000, -1).astype(np.float32))
+
+
+def test_a_users_indices_do_not_depend_on_who_else_is_in_the_batch():
+    env = gym.make(ID, num_slots=(12, 8), preemptive=True)
+    scheduler = NIS(env)
+    observations = run(scheduler, env, 300)
+    forwards = scheduler.indices(observations)
+    np.testing.assert_array_equal(forwards, [scheduler.indices(one) for one in observations])
+    np.testing.assert_array_equal(forwards, scheduler.indices(observations[::-1])[::-1])
+
+
 @pytest.mark.parametrize(
     ("reset", "slots", "known"),
     [

@@ -7,7 +7,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -88,7 +88,7 @@ class WorkloadTable:
         if not 0 < len(cells) <= MAX_TASKS:
             raise ValueError(f"{source} has {len(cells):,} tasks; it needs from 1 to {MAX_TASKS:,}.")
         for role in cells:
-            self._refuse(cells[role].isna() | (cells[role] == ""), role, "is missing")
+            self._refuse(_is_missing(cells[role]), role, "is missing")
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, columns: Mapping[str, str] | None) -> "WorkloadTable":
@@ -125,11 +125,12 @@ class WorkloadTable:
                 raise ValueError(f"{source} is not a regular table: {str(error).strip()}") from error
         rows.index += header_index + 1
         rows = rows.iloc[1:]
-        cells = pd.DataFrame({role: rows[position].str.strip() for role, position in positions.items()})
-        if (surplus := rows[len(header)] != "").any():
-            raise ValueError(f"{source}, line {surplus.idxmax()}: it has more cells than the header.")
-        blank = [line for line, *row in rows[cells["time"] == ""].itertuples() if not "".join(row).strip()]
-        return cls(cells.drop(blank), source, "line", separator)
+        stripped = {role: _each(str.strip, rows[position].to_numpy()) for role, position in positions.items()}
+        cells = pd.DataFrame(stripped, rows.index, dtype=object, copy=False)
+        if (surplus := rows[len(header)].to_numpy() != "").any():
+            raise ValueError(f"{source}, line {rows.index[surplus.argmax()]}: it has more cells than the header.")
+        blank = [line for line, *row in rows[stripped["time"] == ""].itertuples() if not "".join(row).strip()]
+        return cls(cells.drop(blank) if blank else cells, source, "line", separator)
 
     def _refuse(self, bad: Any, role: str, problem: str) -> None:
         if np.any(bad):
@@ -147,7 +148,7 @@ class WorkloadTable:
         return user[spelling], tuple(labels)
 
     def labels(self, role: str) -> np.ndarray:
-        return np.array([str(label) for label in self.cells[role]], dtype=object)
+        return _each(str, self.cells[role].to_numpy(dtype=object))
 
     def amounts(self, role: str) -> np.ndarray:
         """A column of finite numbers that are not negative."""
@@ -184,10 +185,11 @@ class WorkloadTable:
         first_ambiguous = None
         for role in roles:
             texts = self.labels(role)
-            if self.separator == "," and not any("," in text for text in texts):
-                if any("." in text for text in texts):
-                    return "."
+            joined = "".join(texts)
+            if "," not in joined and "." not in joined:
                 continue
+            if self.separator == "," and "," not in joined:
+                return "."
             for position, text in enumerate(texts):
                 if "," in text or "." in text:
                     marks = [mark for mark, pattern in _NUMBER_BY_DECIMAL.items() if pattern.fullmatch(text)]
@@ -215,11 +217,24 @@ class WorkloadTable:
         return complete[0]
 
 
+def _each(function: Callable[[Any], Any], cells: np.ndarray) -> np.ndarray:
+    """Several times quicker than pandas' own string methods."""
+    return np.fromiter(map(function, cells), dtype=object, count=len(cells))
+
+
+def _is_missing(column: pd.Series) -> np.ndarray:
+    missing = column.isna().to_numpy()
+    return missing if missing.any() or column.dtype.kind != "O" else column.to_numpy(dtype=object) == ""
+
+
 def _parse_numbers(texts: np.ndarray, decimal: str) -> np.ndarray:
     """Floats, with NaN for what is not a number under this decimal mark."""
-    if decimal == ".":
-        with contextlib.suppress(ValueError):
-            return texts.astype(float)  # Plain numbers, ten times quicker.
+    with contextlib.suppress(ValueError):
+        # Numbers without grouping are ten times quicker.
+        if decimal == ".":
+            return texts.astype(float)
+        if "." not in "".join(texts):
+            return np.array([float(text.replace(",", ".")) for text in texts])
     pattern = _NUMBER_BY_DECIMAL[decimal]
     to_plain = str.maketrans(decimal, ".", _GROUPING_BY_DECIMAL[decimal])
     return np.array([float(text.translate(to_plain)) if pattern.fullmatch(text) else np.nan for text in texts])
@@ -242,9 +257,12 @@ def _timestamp_layouts(example: str) -> set[str]:
 
 def _parse_timestamps(texts: pd.Series, layout: str) -> pd.Series:
     """Timestamps in `layout`, each with or without a fraction of a second."""
-    whole = pd.to_datetime(texts, format=layout, utc=True, errors="coerce")
-    fractional = pd.to_datetime(texts, format=layout.replace("%S", "%S.%f"), utc=True, errors="coerce")
-    return fractional.dt.as_unit("ns").fillna(whole.dt.as_unit("ns"))
+    layouts = layout, layout.replace("%S", "%S.%f")
+    # Failing takes as long as parsing, so the first row's layout goes first and the other gets only what is left.
+    usual, other = reversed(layouts) if re.search(r":\d\d\.\d", texts[0]) else layouts
+    times = pd.to_datetime(texts, format=usual, utc=True, errors="coerce").dt.as_unit("ns")
+    rest = pd.to_datetime(texts[times.isna()], format=other, utc=True, errors="coerce")
+    return times.fillna(rest.dt.as_unit("ns"))
 
 
 def _seconds_from_first(times: pd.Series) -> np.ndarray:

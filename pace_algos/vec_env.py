@@ -1,5 +1,6 @@
 """The SB3 shell over a batch simulator."""
 
+import os
 import time
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper
 from pettingzoo import AECEnv
 from stable_baselines3.common import env_util
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
@@ -23,7 +24,7 @@ AnyEnv: TypeAlias = str | gym.Env | gym.vector.VectorEnv | VecEnv | AECEnv
 class SimulatorVecEnv(VecEnv):
     """An SB3 VecEnv that gives the same results as `DummyVecEnv` over monitored single environments."""
 
-    def __init__(self, envs: SimulatorVectorEnv):
+    def __init__(self, envs: SimulatorVectorEnv, monitor_dir: str | os.PathLike[str] | None = None):
         if envs.simulator.reward.ndim > 1:
             raise ValueError("SB3 needs a scalar reward: use MEC-Offload-MO-v0 in place of the vector-reward id.")
         self.envs = envs
@@ -33,6 +34,10 @@ class SimulatorVecEnv(VecEnv):
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, dtype=np.int64)
         self._start_time = time.time()
+        self._episode_log = None
+        if monitor_dir is not None:
+            header: dict[str, Any] = {"t_start": self._start_time, "env_id": envs.spec and envs.spec.id}
+            self._episode_log = ResultsWriter(os.path.join(monitor_dir, "0"), header)
 
     def reset(self) -> VecEnvObs:
         if any(self._options):
@@ -72,6 +77,8 @@ class SimulatorVecEnv(VecEnv):
                 info["TimeLimit.truncated"] = not terminated.item(index)
                 info["terminal_observation"] = simulator.observations(index)
                 info["episode"] = {"r": self._returns.item(index), "l": self._lengths.item(index), "t": seconds}
+                if self._episode_log is not None:
+                    self._episode_log.write_row(info["episode"])
             self._returns[finished] = 0
             self._lengths[finished] = 0
             self.envs.restart(finished)
@@ -100,21 +107,30 @@ class SimulatorVecEnv(VecEnv):
 
     def close(self) -> None:
         self.envs.close()
+        if self._episode_log is not None:
+            self._episode_log.close()
 
 
 def make_vec_env(
-    env_id: str, n_envs: int = 1, seed: int | None = None, env_kwargs: dict[str, Any] | None = None, **settings: Any
+    env_id: str,
+    n_envs: int = 1,
+    seed: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    monitor_dir: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> VecEnv:
     """A monitored SB3 VecEnv: one native batch for our ids, and SB3's `DummyVecEnv` for any other.
 
     Environment settings go in as keywords or, as in SB3, in `env_kwargs`. Environment `i` is seeded `seed + i`.
+    `monitor_dir` gets the episodes in the format of SB3's `Monitor`, in one file for a native batch.
     """
     settings = {**(env_kwargs or {}), **settings}
     if env_id.removeprefix("pace_envs:") not in ENV_IDS:
-        return env_util.make_vec_env(env_id, n_envs, seed, env_kwargs=settings)
+        folder = None if monitor_dir is None else os.fspath(monitor_dir)
+        return env_util.make_vec_env(env_id, n_envs, seed, monitor_dir=folder, env_kwargs=settings)
     envs = gym.make_vec(env_id, n_envs, **{"render_mode": "rgb_array", **settings})
     assert isinstance(envs, SimulatorVectorEnv)
-    venv = SimulatorVecEnv(envs)
+    venv = SimulatorVecEnv(envs, monitor_dir)
     if seed is not None:
         venv.seed(seed)
     return venv

@@ -17,7 +17,7 @@ from stable_baselines3.common import env_util
 
 from pace_algos import make_vec_env
 from pace_algos.seeds import MAX_EPISODES, evaluation_seed, training_seed
-from pace_envs import ENV_IDS
+from pace_envs import ENV_IDS, offload
 from pace_envs.simulator import MAX_ENVS
 
 MEC_IDS = [env_id for env_id in ENV_IDS if env_id.startswith("MEC-")]
@@ -168,3 +168,22 @@ def test_importing_the_environments_loads_nothing_heavy():
     code = "import sys, pace_envs; print(*(name in sys.modules for name in ('torch', 'numba', 'mujoco', 'pandas')))"
     code += "; import gymnasium; gymnasium.make('MEC-Offload-MO-v0').reset(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False"] * 5
+
+
+def test_the_merged_multi_agent_observation_loses_nothing():
+    plain, merged = offload.env(num_users=3), offload.env(num_users=3, merge_context=True)
+    for env in plain, merged:
+        env.reset(seed=0)
+        env.step(1)
+    for agent in plain.agents:
+        parts, seen = plain.observe(agent), merged.observe(agent)
+        assert merged.observation_space(agent).contains(seen)
+        joined = np.concatenate([parts["observation"], parts["context"]])
+        assert_same(seen, {"observation": joined, "action_mask": parts["action_mask"]})
+
+
+def test_the_zoo_launcher_names_its_extra_when_the_zoo_is_missing():
+    code = "import runpy, sys; sys.modules['rl_zoo3'] = None; runpy.run_module('pace_algos.zoo', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert 'pip install ".[zoo]"' in done.stderr

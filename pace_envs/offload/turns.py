@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
+from pace_envs import checks
 from pace_envs.masks import MASK_KEY
 from pace_envs.offload import observation as layout
 from pace_envs.offload.envs import OffloadEnv
@@ -21,12 +22,16 @@ class TurnBasedOffload(AECEnv):
     The agent in turn sees what `MEC-Offload-MO-v0` shows, so a policy for that id works for every agent. A waiting
     agent sees the servers and its own device but no task, and its mask allows only action 0, which nothing reads.
     All agents receive every reward. For the parallel API, use PettingZoo's `turn_based_aec_to_parallel`.
+
+    Args:
+        merge_context: Whether to append `context` to `observation`, for libraries that read only that and the mask.
     """
 
     metadata = {**OffloadEnv.metadata, "name": "mec_offload_v0", "is_parallelizable": False}  # noqa: RUF012
 
-    def __init__(self, **settings: Any):
+    def __init__(self, merge_context: bool = False, **settings: Any):
         super().__init__()
+        self.merge_context = checks.flag("merge_context", merge_context)
         self.single = cast(OffloadEnv, gym.make("MEC-Offload-MO-v0", **settings).unwrapped)
         self.spec = self.single.spec
         self.simulator = self.single.simulator
@@ -36,10 +41,12 @@ class TurnBasedOffload(AECEnv):
             raise ValueError(f"The multi-agent view takes at most {MAX_AGENTS:,} users, got {users:,}.")
         self.possible_agents = [f"user_{user}" for user in range(users)]
         self._user_of = {agent: user for user, agent in enumerate(self.possible_agents)}
+        space: Any = self.single.observation_space
+        if merge_context:
+            merged = spaces.flatten_space(spaces.Tuple([space["observation"], space["context"]]))
+            space = spaces.Dict({MASK_KEY: space[MASK_KEY], "observation": merged})
         # Copies, so that each agent's space can be seeded by itself.
-        self.observation_spaces = {
-            agent: copy.deepcopy(self.single.observation_space) for agent in self.possible_agents
-        }
+        self.observation_spaces = {agent: copy.deepcopy(space) for agent in self.possible_agents}
         self.action_spaces = {agent: copy.deepcopy(self.single.action_space) for agent in self.possible_agents}
         device_rows = layout.HISTOGRAM + self.simulator.settings.histogram_bins
         size = spaces.flatdim(self.single.observation_space) + users * (1 + device_rows)
@@ -94,6 +101,8 @@ class TurnBasedOffload(AECEnv):
             rows[[layout.TRANSIT, layout.ENERGY, layout.LATENCY]] = 0
             rows[: len(device), layout.DEVICE] = device
             seen[MASK_KEY][layout.CLOUD :] = 0
+        if self.merge_context:
+            seen["observation"] = np.concatenate([seen["observation"], seen.pop("context")])
         return seen
 
     def state(self) -> np.ndarray:

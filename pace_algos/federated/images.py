@@ -1,0 +1,117 @@
+"""The paper's experiment: a CNN on images that are spread unevenly over the clients."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors.torch
+import torch
+from loky import cpu_count
+from torch import nn
+
+from pace_algos.federated.datasets import CLASSES, SOURCES, Images, dirichlet_partition, load_images
+from pace_algos.federated.method import Method
+from pace_algos.federated.server import MAX_CLIENTS
+from pace_algos.federated.supervised import SupervisedTrainer
+from pace_algos.federated.weights import checked_device
+from pace_algos.files import atomic_path
+from pace_envs import checks
+
+_VALIDATION_SHARE = 0.1
+_GPU_THREADS = 16
+
+
+class CNN(nn.Module):
+    """Two convolutions and two dense layers, on pixels from 0 to 255. The paper gives no sizes."""
+
+    def __init__(self, shape: tuple[int, int, int] = (1, 28, 28), classes: int = CLASSES):
+        super().__init__()
+        channels, *sides = shape
+        features = 32 * math.prod(((side - 4) // 2 - 4) // 2 for side in sides)
+        # Pooling before the ReLU gives the same values from a quarter of the work.
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(channels, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(features, 128), nn.ReLU(), nn.Linear(128, classes)),
+        )
+        # This layout makes a training step more than twice as fast on a CPU.
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.layers(pixels / 80 - 1)
+
+
+@dataclass
+class ImageJob:
+    """Clients get a Dirichlet share of the training images, and an equal share of the test images to score.
+
+    Attributes:
+        validation: Hold a tenth of the training images back, and score on those in place of the test images.
+    """
+
+    dataset: str
+    clients: int = 10
+    alpha: float = 0.5
+    variant: str | None = None
+    learning_rate: float = 0.1
+    local_steps: int = 100
+    batch_size: int = 32
+    validation: bool = False
+    score_every: int = 2
+    data: str | os.PathLike[str] | None = None
+    download: bool = False
+    device: str = "cpu"
+    _shares: dict[int, list[tuple[Images, Images]]] = field(default_factory=dict, init=False, repr=False)
+
+    quality: ClassVar[str] = "Accuracy"
+    default_method: ClassVar[Method] = Method("fedavg", server_momentum=0.7, bits=4)
+    default_rounds: ClassVar[int] = 60
+
+    def __post_init__(self) -> None:
+        self.clients = checks.integer("clients", self.clients, 1, MAX_CLIENTS)
+        checks.flag("validation", self.validation)
+        self.device = checked_device(self.device)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"client {index}" for index in range(self.clients)]
+
+    @property
+    def threads(self) -> int:
+        return min(self.clients, cpu_count() if self.device == "cpu" else _GPU_THREADS)
+
+    def plan(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("data", "download", "device", "_shares")}
+
+    def model(self, seed: int) -> CNN:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return CNN(SOURCES[self.dataset].shape)
+
+    def _share_out(self, seed: int) -> list[tuple[Images, Images]]:
+        train, test = load_images(self.dataset, self.data, variant=self.variant, download=self.download)
+        if self.validation:
+            order = np.random.default_rng(0).permutation(len(train.labels))
+            test, train = map(train.take, np.split(order, [int(_VALIDATION_SHARE * len(order))]))
+        parts = dirichlet_partition(train.labels, self.clients, self.alpha, seed)
+        return [(train.take(part), test.take(slice(index, None, self.clients))) for index, part in enumerate(parts)]
+
+    def trainer(self, index: int, seed: int) -> SupervisedTrainer:
+        if seed not in self._shares:
+            self._shares[seed] = self._share_out(seed)
+        return SupervisedTrainer(
+            self.model(seed).to(self.device),
+            *self._shares[seed][index],
+            learning_rate=self.learning_rate,
+            local_steps=self.local_steps,
+            batch_size=self.batch_size,
+            cuda_graph=self.device != "cpu",
+        )
+
+    def save(self, model: CNN, folder: Path, about: dict[str, Any]) -> None:
+        weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+        with atomic_path(folder / "model.safetensors") as partial:
+            partial.write_bytes(safetensors.torch.save(weights))

@@ -1,0 +1,216 @@
+"""Federated offloading: sites train one `DiscreteSAC` policy, and keep their transitions."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from stable_baselines3.common.logger import Logger
+from torch import nn
+
+from pace_algos.discrete_sac import DiscreteSAC, OffloadPolicy
+from pace_algos.federated.client import Trainer
+from pace_algos.federated.messages import Arrays, Round, Score
+from pace_algos.federated.method import Method
+from pace_algos.federated.sites import DEFAULT_SITES, Sites, read_sites
+from pace_algos.federated.weights import checked_device
+from pace_algos.files import file_digest
+from pace_algos.offload.episodes import MO_ID
+from pace_algos.offload.evaluation import Evaluator
+from pace_algos.policy_files import save_policy
+from pace_algos.seeds import TUNING_SEED
+from pace_algos.statistics import Estimate
+from pace_algos.vec_env import make_vec_env
+from pace_envs import checks
+from pace_envs.offload import OffloadSettings
+
+_SAME_EVERYWHERE = ("histogram_bins", "histogram_width")
+_SCORED_EPISODES, _SCORED_TASKS = 8, 100
+_MAX_ROUND_STEPS = 1_000_000
+_MAX_SITES = 200
+
+
+class SharedPolicy(nn.Module):
+    """What sites share of a policy: its network and its temperature. The slow copy restarts from them each round."""
+
+    def __init__(self, policy: Any):
+        super().__init__()
+        self.network, self.log_temperature = policy.network, policy.log_temperature
+        object.__setattr__(self, "_policy", policy)  # Kept out of the state dict.
+
+    def policy(self) -> OffloadPolicy:
+        policy: Any = self._policy
+        policy.target_network.load_state_dict(self.network.state_dict())
+        return policy
+
+
+class SiteTrainer(Trainer):
+    """In each round, plays fresh episodes with the global policy, learns from them, and forgets them.
+
+    Only Adam's moments outlast a round. The learning rate and the entropy target follow one schedule over all rounds.
+    """
+
+    model: SharedPolicy
+
+    def __init__(self, settings: Mapping[str, Any], job: "OffloadJob"):
+        self.given, self.job = dict(settings), job
+        checked = OffloadSettings.from_keywords(settings)
+        assert checked.num_tasks is not None
+        self.env_kwargs = {**settings, "workload": checked.workload, "workload_columns": None}
+        self.episode_steps = min(checked.num_tasks, job.round_steps)
+        self.env = make_vec_env(MO_ID, job.round_steps // self.episode_steps, env_kwargs=self.env_kwargs)
+        self.transitions = self.episode_steps * self.env.num_envs
+        self.remaining = 1.0
+        self.sac = DiscreteSAC(
+            "OffloadPolicy",
+            self.env,
+            learning_rate=lambda _: job.learning_rate * self.remaining,
+            target_entropy_share=lambda _: self.entropy_share,
+            buffer_size=self.transitions,
+            learning_starts=0,
+            train_freq=self.episode_steps,
+            gradient_steps=0,
+            torch_threads=None,
+            device=job.device,
+        )
+        self.sac.set_logger(Logger(None, []))
+        self.model = SharedPolicy(self.sac.policy)
+
+    @property
+    def entropy_share(self) -> float:
+        return OffloadPolicy.learner_defaults["target_entropy_share"](self.remaining)
+
+    def settings(self) -> dict[str, Any]:
+        return _identity(self.given)
+
+    def attach(self, after_step: Callable[[float], None] | None) -> None:
+        super().attach(after_step)
+        if after_step:
+            self.sac.policy.optimizer.register_step_post_hook(lambda adam, *_: after_step(adam.param_groups[0]["lr"]))
+
+    def prepare(self, round: Round) -> int:
+        self.remaining = 1 - (round.number - 0.5) / round.total
+        self.sac.set_random_seed(round.seed)
+        # Below 2³¹, where the seeds of evaluation start.
+        self.env.seed(round.seed % (2**31 - self.env.num_envs))
+        self.model.policy()
+        self.sac.replay_buffer.reset()
+        self.sac.learn(self.transitions)
+        self._loss_batch = self.sac.replay_buffer.sample_returns(1024, self.sac.return_steps, self.sac.gamma)
+        return self.transitions
+
+    def fit(self, kept: Arrays) -> Arrays:
+        adam = self.sac.policy.optimizer
+        parameters = dict(self.model.network.named_parameters())
+        adam.state.clear()
+        for key, value in kept.items():
+            name, moment = key.split("/")
+            adam.state[parameters[name]][moment] = torch.tensor(value, device=self.sac.device)
+        self.sac.train(self.job.local_steps, self.job.batch_size)
+        return {
+            f"{name}/{moment}": value.cpu().numpy()
+            for name, parameter in parameters.items()
+            for moment, value in adam.state[parameter].items()
+        }
+
+    @torch.no_grad()
+    def loss(self) -> float:
+        """The critics' loss, since the actor's can cross zero."""
+        return self.sac.compute_losses(self._loss_batch, self.entropy_share)["critic_loss"].item()
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        settings = {**self.env_kwargs, "num_tasks": min(self.episode_steps, _SCORED_TASKS)}
+        return Evaluator(settings, _SCORED_EPISODES, TUNING_SEED)
+
+    def score(self) -> Score:
+        """The cost ratio on a few short episodes, which stay the same. All sites count alike."""
+        return Score(self._evaluator(self.sac.policy).cost_ratio.mean, 1)
+
+
+def _identity(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings with a workload's checksum in place of its name."""
+    if (workload := settings.get("workload")) is None:
+        return dict(settings)
+    if not isinstance(workload, str | os.PathLike):
+        raise ValueError("A run folder needs each workload as a file. Save it as CSV.")
+    return {**settings, "workload": file_digest(workload)}
+
+
+@dataclass
+class OffloadJob:
+    """One policy for all preferences, over sites of `MEC-Offload-MO-v0`.
+
+    Attributes:
+        sites: Each site's settings by name, or a TOML file of them; by default six unlike sites.
+        env_kwargs: Settings for all sites, under each site's own.
+        round_steps: Transitions that a site collects in a round.
+        local_steps: Its gradient steps in a round.
+        learning_rate: Where the rate starts. It falls to 0 over the rounds.
+    """
+
+    sites: Any = None
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    round_steps: int = 12_800
+    local_steps: int = 50
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    score_every: int = 5
+    device: str = "cpu"
+
+    quality: ClassVar[str] = "Cost ratio to Greedy"
+    default_method: ClassVar[Method] = Method("fedavg")
+    default_rounds: ClassVar[int] = 26
+    threads: ClassVar[int] = 1  # SB3 draws from global generators.
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sites, str | os.PathLike):
+            self.sites = read_sites(self.sites)
+        self.sites = DEFAULT_SITES if self.sites is None else self.sites
+        if not isinstance(self.sites, Mapping) or not all(isinstance(one, Mapping) for one in self.sites.values()):
+            raise ValueError("sites must map each site's name to its settings, or name a TOML file.")
+        checks.integer("The number of sites", len(self.sites), 1, _MAX_SITES)
+        self.round_steps = checks.integer("round_steps", self.round_steps, 1, _MAX_ROUND_STEPS)
+        self.local_steps = checks.integer("local_steps", self.local_steps, 1)
+        self.batch_size = checks.integer("batch_size", self.batch_size, 1, _MAX_ROUND_STEPS)
+        checks.number("learning_rate", self.learning_rate, 0, 1e6, above=True)
+        self.device = checked_device(self.device)
+        for name, settings in self.sites.items():
+            if own := [key for key in _SAME_EVERYWHERE if key in settings]:
+                raise ValueError(f"Site {name}: {own[0]} must be the same at all sites. Give it with --set.")
+            if twice := [key for key in settings if key in self.env_kwargs]:
+                raise ValueError(f"{twice[0]} is set both for all sites and for the site {name}.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.sites)
+
+    @property
+    def site_settings(self) -> Sites:
+        return {name: {**self.env_kwargs, **settings} for name, settings in self.sites.items()}
+
+    def plan(self) -> dict[str, Any]:
+        options = {key: value for key, value in vars(self).items() if key not in ("device", "sites")}
+        return options | {"env_kwargs": _identity(self.env_kwargs)}
+
+    def model(self, seed: int) -> SharedPolicy:
+        shape = {key: value for key, value in self.env_kwargs.items() if key in _SAME_EVERYWHERE}
+        return SharedPolicy(DiscreteSAC("OffloadPolicy", make_vec_env(MO_ID, **shape), seed=seed, device="cpu").policy)
+
+    def trainer(self, index: int, seed: int) -> SiteTrainer:
+        name, settings = list(self.site_settings.items())[index]
+        try:
+            return SiteTrainer(settings, self)
+        except ValueError as error:
+            raise ValueError(f"Site {name}: {error}") from error
+
+    def compare(self, policy: Any, episodes: int | None = None, seed: int = 0) -> dict[str, Estimate]:
+        """The cost ratio of a policy at each site. A workload is replayed whole."""
+        sites = self.site_settings.items()
+        return {name: Evaluator(dict(site), episodes, seed)(policy).cost_ratio for name, site in sites}
+
+    def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:
+        save_policy(model.policy(), folder, about={"env_id": MO_ID, **about}, overwrite=True)

@@ -1,0 +1,135 @@
+"""A client that fits any torch model to its own examples by SGD."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pace_algos.federated.client import Trainer
+from pace_algos.federated.messages import Arrays, Round, Score
+from pace_envs import checks
+
+Examples = tuple[Any, Any]
+"""Inputs and targets as tensors or arrays, with one example along the first axis of each."""
+Measure = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""A batch's mean, from the model's outputs and the targets."""
+
+_LOSS_EXAMPLES = 512
+_MAX_EXAMPLES_PER_ROUND = 100_000_000
+
+
+def accuracy(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return (outputs.argmax(dim=1) == targets).float().mean()
+
+
+class SupervisedTrainer(Trainer):
+    """Takes `local_steps` steps of plain SGD in each round, going through its shuffled examples as often as needed.
+
+    Args:
+        model: This client's own copy, on the device where it is to train.
+        test: The examples on which this client scores the global model with `metric`.
+        cuda_graph: Record a round as a CUDA graph, on a stream of its own. The model must have fixed control flow.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        train: Examples,
+        test: Examples | None = None,
+        *,
+        learning_rate: float = 0.05,
+        local_steps: int = 100,
+        batch_size: int = 32,
+        loss: Measure = nn.functional.cross_entropy,
+        metric: Measure = accuracy,
+        cuda_graph: bool = False,
+    ):
+        self.model, self.loss_function, self.metric, self.cuda_graph = model, loss, metric, cuda_graph
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.device = next(model.parameters()).device
+        self.inputs, self.targets = self._checked(train)
+        self.test = None if test is None else self._checked(test)
+        self.learning_rate = checks.number("learning_rate", learning_rate, 0, 1e6, above=True)
+        batch_size = checks.integer("batch_size", batch_size, 1, _MAX_EXAMPLES_PER_ROUND)
+        local_steps = checks.integer("local_steps", local_steps, 1, _MAX_EXAMPLES_PER_ROUND // batch_size)
+        self.batches = torch.zeros(local_steps, batch_size, dtype=torch.long, device=self.device)
+        self._run_steps = self._steps
+
+    def _checked(self, examples: Examples) -> Examples:
+        inputs, targets = (torch.as_tensor(part, device=self.device) for part in examples)
+        if len(inputs) != len(targets):
+            raise ValueError(f"There are {len(inputs)} inputs but {len(targets)} targets.")
+        return inputs, targets
+
+    def settings(self) -> dict[str, Any]:
+        parts = (part.cpu().contiguous().view(-1).view(torch.uint8) for part in (self.inputs, self.targets))
+        data = [zlib.crc32(part.numpy().data) for part in parts]
+        return {"learning_rate": self.learning_rate, "batches": list(self.batches.shape), "data": data}
+
+    def attach(self, after_step: Callable[[float], None] | None) -> None:
+        super().attach(after_step)
+        if self.cuda_graph and len(self.inputs):
+            self._run_steps = _graphed(self._steps, self.device)
+
+    def prepare(self, round: Round) -> int:
+        count, needed = len(self.inputs), self.batches.numel()
+        if count:
+            generator = np.random.default_rng(round.seed)
+            passes = generator.permuted(np.tile(np.arange(count), (-(-needed // count), 1)), axis=1)
+            self.batches.copy_(torch.from_numpy(passes.ravel()[:needed]).view_as(self.batches))
+            self._loss_sample = torch.from_numpy(generator.permutation(count)[:_LOSS_EXAMPLES])
+        return count
+
+    def fit(self, kept: Arrays) -> Arrays:
+        self._run_steps()
+        return {}
+
+    def _steps(self) -> None:
+        self.model.train()
+        for batch in self.batches:
+            loss = self.loss_function(self.model(self.inputs[batch]), self.targets[batch])
+            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            with torch.no_grad():
+                torch._foreach_add_(self.parameters, gradients, alpha=-self.learning_rate)  # type: ignore[arg-type]
+            if self.after_step:
+                self.after_step(self.learning_rate)
+
+    @torch.no_grad()
+    def _mean(self, measure: Measure, inputs: torch.Tensor, targets: torch.Tensor) -> float:
+        self.model.eval()
+        # A CPU is fastest while the activations fit its cache.
+        size = 64 if self.device.type == "cpu" else 1024
+        parts = zip(inputs.split(size), targets.split(size), strict=True)
+        return float(sum(measure(self.model(part), wanted).double() * len(part) for part, wanted in parts)) / len(
+            inputs
+        )
+
+    def loss(self) -> float:
+        return self._mean(self.loss_function, self.inputs[self._loss_sample], self.targets[self._loss_sample])
+
+    def score(self) -> Score:
+        if self.test is None or not len(self.test[0]):
+            return super().score()
+        return Score(self._mean(self.metric, *self.test), len(self.test[0]))
+
+
+def _graphed(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """`work` as one launch. A small model's kernels leave a GPU idle, so clients in threads then run side by side."""
+    stream, graph, done = torch.cuda.Stream(device), torch.cuda.CUDAGraph(), torch.cuda.Event(blocking=True)
+    stream.wait_stream(torch.cuda.current_stream(device))
+    with torch.cuda.stream(stream):
+        work()  # Libraries set themselves up on first use, which cannot be recorded.
+    with torch.cuda.graph(graph, stream=stream):
+        work()
+
+    def replay() -> None:
+        stream.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(stream):
+            graph.replay()
+            done.record()
+        done.synchronize()
+
+    return replay

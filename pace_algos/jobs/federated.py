@@ -1,0 +1,81 @@
+"""The job behind `pace federate`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from pace_algos.federated.in_process import train_federated
+from pace_algos.federated.job import Job, job_and_method
+from pace_algos.federated.method import Method
+from pace_algos.federated.report import run_report
+from pace_algos.files import locked, short_digest
+from pace_algos.report import Report, Table
+from pace_envs import checks
+
+
+@dataclass(frozen=True)
+class FederatedRun:
+    """A finished run. `load_policy(run.folder, env)` loads an offloading policy, and `model` is an image job's CNN."""
+
+    folder: Path
+    name: str
+    job: Job
+    method: Method
+    model: nn.Module
+    history: list[dict[str, Any]]
+
+    def report(self, episodes: int | None = None) -> Report:
+        """Quality against rounds, uploads and bytes. An offloading policy also plays `episodes` at every site."""
+        report = run_report(self.history, self.name, self.job.quality, self.method)
+        if self.name == "offload":
+            ratios = self.job.compare(self.model.policy(), episodes)  # type: ignore[attr-defined, operator]
+            mean = float(np.mean([ratio.mean for ratio in ratios.values()]))
+            rows = [*([name, f"{ratio:.3f}"] for name, ratio in ratios.items()), ["Mean", f"{mean:.3f}"]]
+            title = "The final policy on fresh episodes, with 95% intervals"
+            report.tables.append(Table(title, ["Site", self.job.quality], rows))
+            report.data |= {"cost_ratio_by_site": ratios, "cost_ratio": mean}
+        return report
+
+
+def federate(
+    job: str = "offload",
+    *,
+    rounds: int | None = None,
+    method: Method | str | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress_bar: bool = False,
+    **options: Any,
+) -> FederatedRun:
+    """Train one model over clients that keep their data, into the folder `out` (by default one under `runs/`).
+
+    The same call resumes an interrupted run from its last round. A folder that holds anything else is refused.
+
+    Args:
+        job: "offload", or a data set of `load_images` for the paper's CNN.
+        method: By default the one that measured best for the job.
+        options: Fields of `Method`, and of `OffloadJob` or `ImageJob`.
+    """
+    chosen, method = job_and_method(job, method, options)
+    rounds = chosen.default_rounds if rounds is None else rounds
+    seed = checks.integer("seed", seed, 0, 2**32 - 1)
+    # Built before anything is written, so that bad settings or data leave no folder behind.
+    trainers = {name: chosen.trainer(index, seed) for index, name in enumerate(chosen.names)}
+    model, about = chosen.model(seed), {"job": job, **chosen.plan()}
+    if out is None:
+        digest = short_digest([about, method, rounds, [[name, one.settings()] for name, one in trainers.items()]])
+        out = Path("runs", f"federate-{job}-seed{seed}-{digest}")
+    folder = Path(out)
+    engine: dict[str, Any] = {
+        "score_every": chosen.score_every,
+        "threads": chosen.threads,
+        "progress_bar": progress_bar,
+    }
+    history = train_federated(model, trainers, rounds, method, seed=seed, out=folder, about=about, **engine)
+    with locked(folder):
+        chosen.save(model, folder, {**about, "method": method, "rounds": rounds, "seed": seed})
+    return FederatedRun(folder, job, chosen, method, model, history)

@@ -1,0 +1,128 @@
+"""`pace reproduce federated`: its tables and plots."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pace_algos.federated.datasets import load_images
+from pace_algos.federated.report import plot_costs
+from pace_algos.jobs import federated_image_experiments as images
+from pace_algos.jobs import federated_offload_experiments as offloading
+from pace_algos.report import Report, Table
+from pace_algos.statistics import Estimate
+from pace_algos.workers import Workers
+
+Row = dict[str, Any]
+
+_COSTS = ("round", "uploads", "uplink_bytes")
+_SYMBOLS = {"learning_rate": "η", "mu": "μ", "tau": "τ", "server_momentum": "β"}
+
+
+def _smoothed(curve: dict[str, Any]) -> pd.DataFrame:
+    table = pd.DataFrame({key: curve[key] for key in (*_COSTS, "quality")})
+    return table.assign(quality=table["quality"].rolling(images.LAST_ROUNDS, min_periods=1).mean())
+
+
+def cost_to_reach(curve: dict[str, Any], accuracy: float) -> dict[str, float] | None:
+    """The rounds, uploads and bytes after which the mean of the last rounds first reaches `accuracy`."""
+    table = _smoothed(curve)
+    reached = table[table["quality"] >= accuracy - 1e-9]
+    return {key: float(reached[key].iloc[0]) for key in _COSTS} if len(reached) else None
+
+
+def _summarised(rows: list[Row]) -> list[Row]:
+    """The rows of one setting, each beside FedAvg on the same seeds."""
+    goals = [images.final_accuracy(run) for row in rows if row["label"] == images.BASELINE for run in row["runs"]]
+    summaries = []
+    for row in rows:
+        accuracies = np.array([images.final_accuracy(run) for run in row["runs"]])
+        costs = [cost for run, goal in zip(row["runs"], goals, strict=True) if (cost := cost_to_reach(run, goal))]
+        summaries.append(
+            {
+                **row,
+                "accuracy": Estimate.of(100 * accuracies),
+                "gain": Estimate.of(100 * (accuracies - goals)),
+                "seeds_that_reach": len(costs),
+                "to_reach": pd.DataFrame(costs).mean().to_dict() if len(costs) == len(goals) else None,
+            }
+        )
+    return summaries
+
+
+def _title(setting: dict[str, Any]) -> str:
+    variant = f" ({setting['variant']})" if setting.get("variant") else ""
+    return f"{setting['dataset']}{variant}, α = {setting['alpha']}, {setting['local_steps']} local steps"
+
+
+def _method_table(rows: list[Row]) -> Table:
+    def cells(row: Row) -> list[str]:
+        cost = row["to_reach"]
+        return [
+            row["label"],
+            ", ".join(f"{_SYMBOLS[name]} {value:g}" for name, value in row["chosen"].items()),
+            f"{row['accuracy']:.1f}",
+            "" if row["label"] == images.BASELINE else f"{row['gain']:.1f}",
+            f"{np.mean([len(run['round']) for run in row['runs']]):.0f}",
+            f"{cost['round']:.0f} / {cost['uploads']:.0f} / {cost['uplink_bytes'] / 1e6:.1f}"
+            if cost
+            else f"on {row['seeds_that_reach']} of {len(row['runs'])} seeds",
+        ]
+
+    columns = ["Method", "Tuned to", "Accuracy, %", "Over FedAvg", "Rounds", "To reach FedAvg: rounds / uploads / MB"]
+    return Table(_title(rows[0]["setting"]), columns, [cells(row) for row in rows])
+
+
+def _curves(settings: list[list[Row]]) -> Figure:
+    """Means over seeds, as far as the shortest run goes."""
+    figure = Figure(figsize=(12, 0.7 + 3.2 * len(settings)), layout="constrained")
+    for rows, panels in zip(settings, figure.subplots(len(settings), 3, sharey="row", squeeze=False), strict=True):
+        for row in rows:
+            mean = (sum(map(_smoothed, row["runs"])) / len(row["runs"])).dropna()  # type: ignore[union-attr]
+            style = {"color": "black", "zorder": 3} if row["label"] == images.BASELINE else {}
+            plot_costs(panels, mean.assign(quality=100 * mean["quality"]), label=row["label"], linewidth=1.3, **style)
+        best = max(row["accuracy"].mean for row in rows)
+        panels[0].set(ylabel="Test accuracy, %", ylim=(best - 14, best + 1))
+        panels[1].set_title(_title(rows[0]["setting"]))
+        panels[2].set_xscale("log")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def image_report(rows: list[Row]) -> Report:
+    by_setting = sorted(rows, key=lambda row: [one["setting"] for one in rows].index(row["setting"]))
+    settings = [_summarised(list(group)) for _, group in groupby(by_setting, lambda row: row["setting"])]
+    plotted = [group for group in settings if group[0]["trials"]]
+    data = {"images": [row for group in settings for row in group]}
+    return Report([_method_table(group) for group in settings], data, {"federated-methods": _curves(plotted)})
+
+
+def offloading_report(rows: list[Row]) -> Report:
+    def means(row: Row) -> np.ndarray:
+        return np.array([np.mean(list(run["cost_ratio"].values())) for run in row["runs"]])
+
+    sites = list(rows[0]["runs"][0]["cost_ratio"])
+    cells = [
+        [
+            f"{row['site']} alone" if row["site"] else row["kind"].capitalize(),
+            f"{row['runs'][0]['steps'] / 1e6:.2g}M",
+            *(f"{np.mean([run['cost_ratio'][site] for run in row['runs']]):.3f}" for site in sites),
+            f"{Estimate.of(means(row)):.3f}",
+            ", ".join(f"{mean:.3f}" for mean in means(row)),
+        ]
+        for row in rows
+    ]
+    title = "Offloading: cost ratio to Greedy at each site, with 95% intervals over seeds"
+    return Report([Table(title, ["Trained", "Steps", *sites, "Mean", "Mean by seed"], cells)], {"offloading": rows})
+
+
+def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
+    """The method table and the ablation on images, then federated offloading."""
+    for dataset in ("fashion-mnist", "mnist-sample"):
+        load_images(dataset)  # Missing data should show now, not after hours.
+    first = image_report(images.run(out / "images", seed, quick, workers, progress_bar))
+    second = offloading_report(offloading.run(out / "offloading", seed, quick, workers, progress_bar))
+    return Report(first.tables + second.tables, first.data | second.data, first.figures)

@@ -17,7 +17,7 @@ from stable_baselines3.common import env_util
 
 from pace_algos import make_vec_env
 from pace_algos.seeds import MAX_EPISODES, evaluation_seed, training_seed
-from pace_envs import ENV_IDS, offload
+from pace_envs import ENV_IDS, aoi, offload
 from pace_envs.simulator import MAX_ENVS
 
 MEC_IDS = [env_id for env_id in ENV_IDS if env_id.startswith("MEC-")]
@@ -187,3 +187,11 @@ def test_the_zoo_launcher_names_its_extra_when_the_zoo_is_missing():
     done = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert 'pip install ".[zoo]"' in done.stderr
+
+
+def test_the_parallel_view_has_the_same_info_keys_after_a_reset_and_a_step():
+    env = aoi.parallel_env()
+    _, first = env.reset(seed=0)
+    later = env.step({agent: np.ones(1, dtype=np.float32) for agent in env.agents})[4]
+    assert first["user_0"] == {"age": 1, "cost": 0}
+    assert later["user_0"].keys() == first["user_0"].keys()

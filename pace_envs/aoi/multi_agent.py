@@ -50,7 +50,8 @@ class AoIParallelEnv(ParallelEnv):
         observation, info = self._env.reset(seed=seed, options=options)
         self.agents = list(self.possible_agents)
         ages = zip(self.agents, info["age"].tolist(), strict=True)
-        return self._split(observation), {agent: {"age": age} for agent, age in ages}
+        # TorchRL takes the keys of all later infos from this one. No slot is in use yet.
+        return self._split(observation), {agent: {"age": age, "cost": 0.0} for agent, age in ages}
 
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:

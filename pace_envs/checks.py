@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 
 
+class UnexpectedKeywordError(TypeError, ValueError):
+    """An unknown setting, reported as Python reports an unknown keyword."""
+
+
 def known_names(given: Iterable[str], known: Collection[str], what: str = "setting") -> None:
     """Refuse a name that is not in `known`, suggesting the closest one."""
     for name in given:
         if name not in known:
+            if name == "frameskip":
+                # TorchRL offers it to every environment, and does without it only after this error.
+                raise UnexpectedKeywordError("The environment got an unexpected keyword argument 'frameskip'.")
             closest = difflib.get_close_matches(str(name), known, n=1)
             hint = f"Did you mean {closest[0]!r}?" if closest else f"Choose from: {', '.join(known)}."
             raise ValueError(f"Unknown {what} {name!r}. {hint}")

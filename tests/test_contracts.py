@@ -195,3 +195,9 @@ def test_the_parallel_view_has_the_same_info_keys_after_a_reset_and_a_step():
     later = env.step({agent: np.ones(1, dtype=np.float32) for agent in env.agents})[4]
     assert first["user_0"] == {"age": 1, "cost": 0}
     assert later["user_0"].keys() == first["user_0"].keys()
+
+
+@pytest.mark.parametrize("env_id", ENV_IDS)
+def test_frameskip_is_refused_in_the_words_that_torchrl_waits_for(env_id):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
+        gym.make(env_id, frameskip=1)

@@ -131,6 +131,15 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         if self.env is not None:
             self._check_env()
 
+    @classmethod
+    def load(cls, *args: Any, **kwargs: Any) -> Self:
+        """As in SB3, where further keywords replace the saved model's arguments."""
+        if "n_steps" in kwargs:
+            kwargs["return_steps"] = checks.integer("n_steps", kwargs.pop("n_steps"), 1)
+        if "gradient_steps" in kwargs:
+            kwargs["transitions_per_update"] = None
+        return super().load(*args, **kwargs)
+
     def learn(
         self,
         total_timesteps: int,

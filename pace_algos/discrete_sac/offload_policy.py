@@ -61,6 +61,7 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
     }
     raw_inputs = ("norm_obs", "norm_reward")
     warms_up_at_random = False
+    has_modes = False
     network: _Network
 
     def __init__(
@@ -87,9 +88,6 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
 
     def portable_settings(self) -> dict[str, Any]:
         return dict(self._settings)
-
-    def set_training_mode(self, mode: bool) -> None:
-        """No layer here has modes, and switching them at every step would take time."""
 
     def _logits(self, network: _Network, targets: Targets, features: torch.Tensor) -> torch.Tensor:
         # Only the critics train the encoder. Dividing by the temperature keeps the actor's outputs in units of cost.

@@ -52,6 +52,8 @@ class SoftPolicy(BasePolicy):
     }
     """The values that `DiscreteSAC` takes for arguments that are left as None."""
     warms_up_at_random = True
+    has_modes = True
+    """Whether a layer may act differently in training. Switching every layer at every step takes time."""
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, use_masks: bool = True, **kwargs: Any
@@ -118,7 +120,7 @@ class SoftPolicy(BasePolicy):
         return self._predict(observation, deterministic)
 
     def set_training_mode(self, mode: bool) -> None:
-        if mode != self.training:
+        if self.has_modes and mode != self.training:
             self.train(mode)
             self.target_network.eval()
 
@@ -158,6 +160,10 @@ class MlpPolicy(SoftPolicy):
         if isinstance(activation_fn, str):
             activation_fn = _ACTIVATIONS[checks.choice("activation_fn", activation_fn, _ACTIVATIONS)]
         self.activation_fn = activation_fn
+        self._is_standard = (
+            self.features_extractor_class is self.default_extractor and activation_fn in _ACTIVATIONS.values()
+        )
+        self.has_modes = not self._is_standard
         # An extractor that learns belongs to each network; one that only flattens runs once for all three.
         extractor = self.make_features_extractor()
         self._extractor_learns = bool(extractor.state_dict())
@@ -189,10 +195,7 @@ class MlpPolicy(SoftPolicy):
         return self._scores(observations, self.target_network)
 
     def portable_settings(self) -> dict[str, Any]:
-        if (
-            self.features_extractor_class is not self.default_extractor
-            or self.activation_fn not in _ACTIVATIONS.values()
-        ):
+        if not self._is_standard:
             raise ValueError(
                 "A policy with its own extractor or activation cannot be stored without code. Use model.save."
             )

@@ -75,6 +75,29 @@ def test_returns_do_not_run_across_the_reset_between_two_calls_of_learn():
     assert model.replay_buffer.timeouts[:10, 0].tolist() == [0] * 4 + [1] + [0] * 5
 
 
+def test_keywords_of_load_replace_the_saved_arguments(tmp_path):
+    DiscreteSAC("MlpPolicy", "CartPole-v1", buffer_size=100, learning_starts=0, n_steps=7).save(tmp_path / "model")
+    assert DiscreteSAC.load(tmp_path / "model").return_steps == 7
+    model = DiscreteSAC.load(tmp_path / "model", gym.make("CartPole-v1"), n_steps=2, gradient_steps=3).learn(4)
+    assert (model.return_steps, model._n_updates) == (2, 12)
+
+
+def test_one_decision_is_the_same_alone_and_in_batches_of_either_layout():
+    envs = gym.make_vec(MO, 100, num_edges=(0, 6))
+    seen = busy_observations(envs)
+    for settings in ({}, {"pooled_head": True}, {"greedy_start": False, "histogram": False}):
+        policy = randomised_policy(envs, **settings)
+
+        def decide(rows, policy=policy):
+            return policy.predict({key: values[rows] for key, values in seen.items()}, deterministic=True)[0].tolist()
+
+        expected = decide(slice(None))
+        assert len(set(expected)) > 1
+        assert [decide(row) for row in range(100)] == expected
+        assert decide(slice(10)) == expected[:10]
+        assert decide(slice(1)) == expected[:1]
+
+
 def test_a_masked_actions_value_changes_no_loss():
     venv = make_vec_env(MO, 4, num_edges=2, num_tasks=5)
     model = DiscreteSAC("MultiInputPolicy", venv, buffer_size=400, seed=0).learn(200)

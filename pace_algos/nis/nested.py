@@ -27,7 +27,8 @@ TERMS = np.dtype(
 )
 
 _TIMES, _PLACE, _ENV, _USER = range(4)  # The columns of the memo.
-_MOST_REMEMBERED = 4096
+_MEMO_ROWS, _REMEMBERING_FROM = 4096, 500
+_NO_MEMO = np.zeros((0, 4), dtype=np.int64)
 
 # Nesting at fixed prices ignores that prices rise when users fall behind, so a group's split over types can drift.
 _LEEWAY = 0.3
@@ -126,7 +127,9 @@ def exact_indices(
     """The indices, of shape (environments, users, server types). `groups` gives each user's row of `terms`."""
     _, envs, users = states.shape
     indices = np.empty((envs, users, terms.shape[1]))
-    memo = np.zeros((min(1 << (envs * users).bit_length(), _MOST_REMEMBERED), 4), dtype=np.int64)
+    # One type without preemption has an index that is quicker to work out than to look up.
+    is_worth_it = (preemptive or terms.shape[1] > 1) and envs * users >= _REMEMBERING_FROM
+    memo = np.zeros((_MEMO_ROWS, 4), dtype=np.int64) if is_worth_it else _NO_MEMO
     _fill_indices(states, groups, terms, preemptive, elapsed, memo, indices)
     return indices
 
@@ -150,14 +153,15 @@ def _fill_indices(
                 for kind in range(types):
                     indices[env, user, kind] = np.inf if kind + 1 == server else -np.inf
                 continue
-            # Ages start at 1, so an unused entry matches nothing.
-            times, place = np.int64(age) << 32 | np.int64(progress), groups[user] << 4 | server
-            entry = memo[mixed(np.uint64(times ^ place << 12)) & np.uint64(len(memo) - 1)]
-            if entry[_TIMES] == times and entry[_PLACE] == place:
-                for kind in range(types):
-                    indices[env, user, kind] = indices[np.uint64(entry[_ENV]), np.uint64(entry[_USER]), kind]
-                continue
-            entry[_TIMES], entry[_PLACE], entry[_ENV], entry[_USER] = times, place, env, user
+            if len(memo):
+                # Ages start at 1, so an unused entry matches nothing.
+                times, place = np.int64(age) << 32 | np.int64(progress), groups[user] << 4 | server
+                entry = memo[mixed(np.uint64(times ^ place << 12)) & np.uint64(len(memo) - 1)]
+                if entry[_TIMES] == times and entry[_PLACE] == place:
+                    for kind in range(types):
+                        indices[env, user, kind] = indices[np.uint64(entry[_ENV]), np.uint64(entry[_USER]), kind]
+                    continue
+                entry[_TIMES], entry[_PLACE], entry[_ENV], entry[_USER] = times, place, env, user
             for kind in range(types):
                 done = progress if kind + 1 == server else 0.0
                 indices[env, user, kind] = _own_index(age, done, terms[groups[user], kind], elapsed)

@@ -163,7 +163,7 @@ def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> tuple[
         checks.known_names([env.removeprefix("pace_envs:")], gym.registry, "environment id")
     if source in ENV_IDS and env is not None and id_and_settings(env)[0] != source:
         raise ValueError(f"The policy shipped for {source} needs an environment of that id.")
-    about = {"env_id": source} if source in ENV_IDS else read_about(source)
+    about: dict[str, Any] = {"env_id": source} if source in ENV_IDS else read_about(source)
     if env is None:
         if about.get("env_id") not in ENV_IDS:
             raise ValueError(f"{source} names none of our ids. Give its environment with --env or env=.")
@@ -183,10 +183,11 @@ def _layout(policy: BasePolicy, env: Any) -> dict[str, Any]:
     """The keywords of `LiveSite` that must agree with an offloading policy. Only `env` knows the bins' width."""
     targets, bins = layout_of(policy.observation_space)
     layout = {"max_edges": targets - FIRST_EDGE, "histogram_bins": bins}
-    if env is None:
-        return layout
-    settings = env.get_attr("settings", [0])[0] if isinstance(env, VecEnv) else env.unwrapped.settings
-    return layout | {"histogram_width": settings.histogram_width}
+    if isinstance(env, VecEnv):
+        settings = env.get_attr("settings", [0])[0] if env.has_attr("settings") else None
+    else:
+        settings = env and getattr(getattr(env.unwrapped, "simulator", None), "settings", None)
+    return layout if settings is None else layout | {"histogram_width": settings.histogram_width}
 
 
 @contextmanager

@@ -82,6 +82,12 @@ def test_keywords_of_load_replace_the_saved_arguments(tmp_path):
     assert (model.return_steps, model._n_updates) == (2, 12)
 
 
+def test_a_users_own_layers_still_switch_to_evaluation_mode_for_predict():
+    model = DiscreteSAC("MlpPolicy", "CartPole-v1", buffer_size=10, policy_kwargs={"activation_fn": torch.nn.Dropout})
+    actions, _ = model.predict(np.ones((500, 4), dtype=np.float32), deterministic=True)
+    assert len(set(actions)) == 1
+
+
 def test_one_decision_is_the_same_alone_and_in_batches_of_either_layout():
     envs = gym.make_vec(MO, 100, num_edges=(0, 6))
     seen = busy_observations(envs)

@@ -131,7 +131,8 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self._first_env_limit = own_limit(self.env)
         self.charge_full_horizon = charge_full_horizon
         self.rollout_size = checks.integer("rollout_size", rollout_size, 2)
-        self._given_n_steps = None if n_steps is None else checks.integer("n_steps", n_steps, 1)
+        self.n_steps = 0 if n_steps is None else checks.integer("n_steps", n_steps, 1)
+        self._derived_n_steps = 0
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.n_critic_updates = checks.integer("n_critic_updates", given("n_critic_updates", n_critic_updates), 1)
         self.decay_fraction = checks.number("decay_fraction", decay_fraction, 0, 1)
@@ -167,7 +168,8 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self.cost_limit = resolve_limit(self.cost_limit, self.env)
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        self.n_steps = self._given_n_steps or max(math.ceil(self.rollout_size / self.n_envs), _MIN_ROLLOUT_STEPS)
+        if self.n_steps == self._derived_n_steps:  # Neither the constructor nor `load` was given one.
+            self.n_steps = self._derived_n_steps = max(math.ceil(self.rollout_size / self.n_envs), _MIN_ROLLOUT_STEPS)
         self.rollout_buffer = Rollout(self.n_steps, self.n_envs, self.observation_space)
         settings = {**self.policy_kwargs, "n_values": self.n_values, "use_masks": self.use_masks}
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **settings)

@@ -1,16 +1,14 @@
 """Proactive Constrained Policy Optimization (PACE section 3.2; Yang et al. 2025, arXiv 2508.01883)."""
 
-import math
 from typing import Any
 
 from stable_baselines3.common.type_aliases import GymEnv
 
-from pace_algos.constrained.penalties import exponential_slope, log_barrier_slope
+from pace_algos.constrained.penalties import GapSpread, exponential_slope, log_barrier_slope
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.constrained.trust_region import TrustRegionAlgorithm
 from pace_envs import checks
 
-_SPREAD_RATE = 0.1
 _MAX_SPREAD = 0.3
 
 
@@ -20,7 +18,7 @@ class PCPO(TrustRegionAlgorithm):
     Args:
         penalty: "exponential" (PACE eq. 3) or "log" (the barrier of Yang et al.).
         penalty_coef: The exponential penalty's slope at the limit.
-        temperature: The least width of the penalty, as a fraction of the limit. It widens to the recent noise
+        temperature: The least width of the penalty, as a fraction of the limit. It widens to the recent spread
             of the cost estimate, so that the policy keeps further from the limit while its cost is uncertain.
         margin: The penalty is off while the cost is more than this fraction of the limit below it.
         kwargs: See `TrustRegionAlgorithm` and `ConstrainedAlgorithm`.
@@ -44,16 +42,14 @@ class PCPO(TrustRegionAlgorithm):
         self.penalty_coef = checks.number("penalty_coef", given("penalty_coef", penalty_coef), above=True)
         self.temperature = checks.number("temperature", given("temperature", temperature), 0, 1, above=True)
         self.margin = checks.number("margin", margin, 0, 1)
-        self._last_gap: float | None = None
-        self._gap_variance = 0.0
+        self._spread = GapSpread()
         super().__init__(policy, env, cost_limit, intrinsic_coef=intrinsic_coef, **kwargs)
 
     def _cost_weight(self, gap: float) -> float:
-        if self._last_gap is not None:
-            # From one update to the next, since a spread about a slow mean would count steady progress as noise.
-            self._gap_variance += _SPREAD_RATE * ((gap - self._last_gap) ** 2 / 2 - self._gap_variance)
-        self._last_gap = gap
-        temperature = max(self.temperature, min(math.sqrt(self._gap_variance), _MAX_SPREAD))
+        self._spread.update(gap)
+        # Drift is a reason to keep away from the limit only while the policy still takes large steps.
+        width = max(self._spread.noise, self._spread.drift * self.step_scale)
+        temperature = max(self.temperature, min(width, _MAX_SPREAD))
         self.logger.record("train/temperature", temperature)
         if gap <= -self.margin:
             return 0.0

@@ -11,6 +11,7 @@ MAX_GAP = 1.0
 """Gaps are cut off at twice the limit, so that one wild estimate cannot wind a multiplier up."""
 
 _MAX_EXPONENT = 10.0
+_DRIFT_RATE, _NOISE_RATE = 0.05, 0.1
 
 
 def relative_gap(cost: float, limit: float) -> float:
@@ -18,6 +19,28 @@ def relative_gap(cost: float, limit: float) -> float:
     if limit == 0:
         return math.copysign(MAX_GAP, cost) if cost else 0.0
     return min(max((cost - limit) / limit, -MAX_GAP), MAX_GAP)
+
+
+class GapSpread:
+    """How unsteady the gap has been lately, as two standard deviations.
+
+    Attributes:
+        drift: About a slow mean that starts at no cost, so that a steady rise counts too.
+        noise: From one update to the next.
+    """
+
+    def __init__(self) -> None:
+        self.drift = self.noise = 0.0
+        self._mean = -1.0
+        self._last: float | None = None
+
+    def update(self, gap: float) -> None:
+        deviation = gap - self._mean
+        self._mean += _DRIFT_RATE * deviation
+        self.drift = math.sqrt((1 - _DRIFT_RATE) * (self.drift**2 + _DRIFT_RATE * deviation**2))
+        if self._last is not None:
+            self.noise = math.sqrt((1 - _NOISE_RATE) * self.noise**2 + _NOISE_RATE * (gap - self._last) ** 2 / 2)
+        self._last = gap
 
 
 def exponential_slope(gap: float, temperature: float, slope_at_limit: float) -> float:

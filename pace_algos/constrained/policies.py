@@ -117,6 +117,11 @@ class ConstrainedPolicy(BasePolicy):
         """The discounted reward and cost to come, as columns, in the environment's units."""
         return self.value_moments.restore(self.critic(features))
 
+    def set_training_mode(self, mode: bool) -> None:
+        # `predict` calls this every time, and going through all modules would take a third of its time.
+        if mode != self.training:
+            self.train(mode)
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
         distribution = self.distribution(self.features(observation), self.legal_actions(observation))
         return distribution.mode() if deterministic else distribution.sample()

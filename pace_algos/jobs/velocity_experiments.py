@@ -34,29 +34,53 @@ class Experiment:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-def _experiment(robot: str, name: str, algorithm: str, label: str, seeds: int, **options: Any) -> Experiment:
-    steps = 1_500_000 if robot == "Ant" else 2_000_000
-    return Experiment(f"{robot.lower()}-{name}", robot, label, algorithm, steps, seeds, **options)
+def _experiment(
+    robot: str, name: str, label: str, millions: int, seeds: int = 3, algorithm: str | None = None, **options: Any
+) -> Experiment:
+    folder = f"{robot.lower()}-{name}-{millions}m"
+    return Experiment(folder, robot, label, algorithm or name, millions * 1_000_000, seeds, **options)
 
 
-EXPERIMENTS = [
-    _experiment("Hopper", "pcpo", "pcpo", "PCPO", 3),
-    # This is also the ablation with both changes: a multiplier in place of the penalty, and no intrinsic reward.
-    _experiment("Hopper", "trpo-lagrangian", "trpo-lagrangian", "TRPO-Lagrangian", 3),
-    _experiment("Walker2d", "pcpo", "pcpo", "PCPO", 3),
-    _experiment("Ant", "pcpo", "pcpo", "PCPO", 3),
-    _experiment("HalfCheetah", "pcpo", "pcpo", "PCPO", 3),
-    _experiment("HalfCheetah", "trpo-lagrangian", "trpo-lagrangian", "TRPO-Lagrangian", 3),
-    _experiment("Hopper", "limit-25", "pcpo", "PCPO", 1, env_kwargs={"cost_limit": 25}),
-    _experiment("Hopper", "no-intrinsic", "pcpo", "No intrinsic reward", 1, hyperparameters={"intrinsic_coef": 0.0}),
-    _experiment(
-        "Hopper", "multiplier", "trpo-lagrangian", "Multiplier for penalty", 1, hyperparameters={"intrinsic_coef": 0.1}
-    ),
-    _experiment("HalfCheetah", "ppo-lagrangian", "ppo-lagrangian", "PPO-Lagrangian", 1),
-    _experiment("HalfCheetah", "focops", "focops", "FOCOPS", 1),
-    _experiment("HalfCheetah", "cup", "cup", "CUP", 1),
-    _experiment("HalfCheetah", "epo", "epo", "EPO", 1),
-]
+_HOPPER = _experiment("Hopper", "pcpo", "PCPO", 2)
+# Each group is a table. The longest runs come first, so that the workers finish together.
+GROUPS = {
+    "PCPO": [
+        _experiment("Ant", "pcpo", "PCPO", 4),
+        _experiment("Walker2d", "pcpo", "PCPO", 5),
+        _experiment("HalfCheetah", "pcpo", "PCPO", 10),
+        _experiment("Hopper", "pcpo", "PCPO", 4),
+    ],
+    "Hopper, limit 25": [_experiment("Hopper", "limit-25", "PCPO", 3, algorithm="pcpo", env_kwargs={"cost_limit": 25})],
+    "HalfCheetah": [
+        _experiment("HalfCheetah", "pcpo", "PCPO", 2),
+        _experiment("HalfCheetah", "trpo-lagrangian", "TRPO-Lagrangian", 2),
+    ],
+    "Hopper, ablations": [
+        _HOPPER,
+        _experiment(
+            "Hopper", "no-intrinsic", "No intrinsic reward", 2, 2, "pcpo", hyperparameters={"intrinsic_coef": 0.0}
+        ),
+        _experiment(
+            "Hopper",
+            "multiplier",
+            "Multiplier for penalty",
+            2,
+            2,
+            "trpo-lagrangian",
+            hyperparameters={"intrinsic_coef": 0.1},
+        ),
+        # This is also the ablation with both changes.
+        _experiment("Hopper", "trpo-lagrangian", "TRPO-Lagrangian", 2),
+    ],
+    "Hopper, baselines": [
+        _HOPPER,
+        _experiment("Hopper", "ppo-lagrangian", "PPO-Lagrangian", 2, 2),
+        _experiment("Hopper", "focops", "FOCOPS", 2, 2),
+        _experiment("Hopper", "cup", "CUP", 2, 2),
+        _experiment("Hopper", "epo", "EPO", 2, 2),
+    ],
+}
+EXPERIMENTS = list({one.name: one for group in GROUPS.values() for one in group}.values())
 
 
 def summarize_training(progress: pd.DataFrame) -> dict[str, Any]:
@@ -111,4 +135,4 @@ def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_b
     results: dict[str, dict[str, Any]] = {one.name: {**vars(one), "runs": []} for one in experiments}
     for (experiment, _), run in zip(cases, workers.run(tasks, progress_bar), strict=True):
         results[experiment.name]["runs"].append(run)
-    return report(list(results.values()))
+    return report({title: [results[one.name] for one in group] for title, group in GROUPS.items()})

@@ -12,8 +12,6 @@ from pace_algos.statistics import Estimate
 Result = dict[str, Any]
 """An experiment's fields, and under "runs" what was measured for each seed."""
 
-_MAIN = ("PCPO", "TRPO-Lagrangian")
-
 
 def _limit(result: Result) -> float:
     return result["runs"][0]["deterministic"]["cost_limit"]
@@ -69,22 +67,15 @@ def _curves(panels: dict[str, list[Result]]) -> Figure:
     return figure
 
 
-def report(results: list[Result]) -> Report:
-    """PCPO and TRPO-Lagrangian on each robot, then the ablations, the other baselines and other limits."""
-    main: dict[str, list[Result]] = {}
-    further: dict[str, list[Result]] = {}
-    for result in results:
-        robot = result["robot"]
-        if "cost_limit" in result["env_kwargs"]:
-            further.setdefault(f"{robot}, limit {_limit(result):g}", []).append(result)
-        elif result["label"] in _MAIN:
-            main.setdefault(robot, []).append(result)
-        else:
-            kind = "ablations" if result["algorithm"] in ("pcpo", "trpo-lagrangian") else "baselines"
-            references = [{**other, "runs": other["runs"][: len(result["runs"])]} for other in main[robot]]
-            further.setdefault(f"{robot}, {kind}", references).append(result)
-    tables = [
-        _table("Final policies, with 95% intervals over seeds", [row for rows in main.values() for row in rows]),
-        *(_table(title, rows) for title, rows in further.items()),
-    ]
-    return Report(tables, {"experiments": results}, {"safe-robots": _curves(main), "safe-further": _curves(further)})
+def report(groups: dict[str, list[Result]]) -> Report:
+    """A table for each group. The first, PCPO on each robot, has a figure of its own, and the others share one."""
+    (_, robots), *further = groups.items()
+    experiments = {result["name"]: result for results in groups.values() for result in results}
+    return Report(
+        [_table(f"{title}: last policies, with 95% intervals over seeds", rows) for title, rows in groups.items()],
+        {"experiments": list(experiments.values())},
+        {
+            "safe-robots": _curves({result["robot"]: [result] for result in robots}),
+            "safe-further": _curves(dict(further)),
+        },
+    )

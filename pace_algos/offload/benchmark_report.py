@@ -1,22 +1,16 @@
 """The tables and plots of `pace reproduce offload`."""
 
-import time
-import timeit
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
 
-from pace_algos.baselines.offload import Greedy
 from pace_algos.constrained import evaluate_cost
 from pace_algos.constrained.evaluation import MODES
-from pace_algos.files import stored
 from pace_algos.offload import tables
 from pace_algos.offload.benchmark import POOLED, QUICK, SPECIALISED, Benchmark, Budget
-from pace_algos.offload.episodes import CONSTRAINED_ID, MO_ID
+from pace_algos.offload.episodes import CONSTRAINED_ID
 from pace_algos.offload.evaluation import OffloadResult
 from pace_algos.offload.tables import Results
 from pace_algos.policy_files import load_pretrained
@@ -140,24 +134,6 @@ def _constrained_table(benchmark: Benchmark, greedy: OffloadResult) -> Table:
     return Table(f"{CONSTRAINED_ID}, limit {limit}", columns, rows)
 
 
-def _decision_times(calls: int) -> list[list[str]]:
-    rows = []
-    for servers in (2, 6, 10, 20, 50, 200):
-        envs = gym.make_vec(MO_ID, 256, num_edges=servers, max_edges=servers)
-        batch, _ = envs.reset(seed=0)
-        one = {key: values[0] for key, values in batch.items()}
-        cases = [(policy, seen) for policy in (load_pretrained(envs), Greedy(envs)) for seen in (one, batch)]
-        row = [str(servers)]
-        for policy, seen in cases:
-            number, decisions = (calls, 1) if seen is one else (max(calls // 20, 1), envs.num_envs)
-            times = timeit.repeat(
-                partial(policy.predict, seen, deterministic=True), timer=time.process_time, number=number, repeat=3
-            )
-            row.append(f"{1e6 * min(times) / number / decisions:.1f}")
-        rows.append(row)
-    return rows
-
-
 def _by_preference_figure(results: Results) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     panels = figure.subplots(1, 3)
@@ -206,9 +182,6 @@ def report(benchmark: Benchmark) -> Report:
     hindsight = benchmark.hindsight_baselines()
     few = benchmark.budget.hindsight_episodes
     shipped_on_few, setting = _on_first(shipped, few), tables.describe(benchmark.evaluator().checked, shipped)
-    decision_rows = stored(
-        benchmark.out / "decision-times.json", lambda: _decision_times(max(benchmark.budget.episodes // 5, 1))
-    )
     all_tables = [
         _method_table(f"Online methods: {setting}; 95% intervals", online, shipped),
         _method_table(
@@ -222,11 +195,6 @@ def report(benchmark: Benchmark) -> Report:
         _transfer_table(benchmark),
         _generalisation_table(benchmark, runs),
         _constrained_table(benchmark, online["Greedy"]),
-        Table(
-            "CPU microseconds per decision",
-            ["Servers", "Shipped policy", "In a batch of 256", "Greedy", "In a batch of 256"],
-            decision_rows,
-        ),
     ]
     plotted = {
         name: online[name]

@@ -26,6 +26,8 @@ def pop_shell_options(keywords: dict[str, Any]) -> dict[str, Any]:
 class SimulatorVectorEnv(VectorEnv):
     """A Gymnasium vector environment that gives the same results as `SyncVectorEnv` over single environments."""
 
+    closed = True  # Until it is built. Gymnasium 1.2 closes on deletion, also after a refused setting.
+
     def __init__(
         self,
         simulator: BatchSimulator,
@@ -34,6 +36,7 @@ class SimulatorVectorEnv(VectorEnv):
         render_mode: str | None = None,
     ):
         self.simulator = simulator
+        self.closed = False
         self.num_envs = simulator.num_envs
         self.single_observation_space = simulator.observation_space
         self.single_action_space = simulator.action_space

@@ -19,6 +19,7 @@ from pace_algos import make_vec_env
 from pace_algos.seeds import MAX_EPISODES, evaluation_seed, training_seed
 from pace_envs import ENV_IDS, aoi, offload
 from pace_envs.simulator import MAX_ENVS
+from pace_envs.vector_env import SimulatorVectorEnv
 
 MEC_IDS = [env_id for env_id in ENV_IDS if env_id.startswith("MEC-")]
 SCALAR_IDS = [env_id for env_id in MEC_IDS if "Vector" not in env_id]
@@ -201,3 +202,11 @@ def test_the_parallel_view_has_the_same_info_keys_after_a_reset_and_a_step():
 def test_frameskip_is_refused_in_the_words_that_torchrl_waits_for(env_id):
     with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
         gym.make(env_id, frameskip=1)
+
+
+def test_a_batch_whose_settings_were_refused_has_nothing_to_close():
+    SimulatorVectorEnv.__new__(SimulatorVectorEnv).close()
+    envs = gym.make_vec("MEC-AoI-v0")
+    assert not envs.closed
+    envs.close()
+    assert envs.closed

@@ -25,7 +25,7 @@ AOI_VARIANTS = {
 
 
 def random_actions(env_id: str, settings: dict, steps: int, *batch: int) -> list:
-    """Legal ones. Priorities and torques repeat after 1,000 or more, which are too many for the processor to learn."""
+    """Legal ones. To save memory, priorities and torques repeat, though too seldom for the processor to learn them."""
     generator = np.random.default_rng(0)
     if "num_edges" in settings:
         actions = generator.integers(settings["num_edges"] + 2, size=(steps, *batch))

@@ -31,7 +31,10 @@ def kernel(function: Any) -> Any:
     files = {Path(inspect.getfile(getattr(value, "py_func", value))) for value in (function, *neighbours)}
     sources = b"".join(_sources(folder) for folder in sorted({file.parent for file in files - {Path(__file__)}}))
     function.__qualname__ += "_" + hashlib.sha256(sources + Path(__file__).read_bytes()).hexdigest()[:12]
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the package nor the home folder can be written to.
+        return numba.njit(**_OPTIONS)(function)
 
 
 def _is_ours(value: Any) -> bool:

@@ -1,13 +1,17 @@
 import dataclasses
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
+import typer
 
+from pace_algos.cli import app
+from pace_algos.jobs import EXPERIMENTS
 from pace_envs import ENV_IDS
 from pace_envs.aoi import Settings as AoISettings
 from pace_envs.offload import OffloadSettings
@@ -49,12 +53,23 @@ def test_links_lead_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/offloading.md", "docs/offloading-benchmark.md", "docs/discrete-sac.md"]
-)
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")), ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page, tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    assert code
-    # Training calls are cut short; what they reach is tested elsewhere.
-    code = re.sub(r"\.learn\([\d_]{7,}", ".learn(2_000", code)
+    # Training is cut short; what it reaches is tested elsewhere.
+    code = re.sub(r"(\.learn\(|steps=)[\d_]{7,}", r"\g<1>2_000", blocks(page, "python"))
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env={**os.environ, "OMP_NUM_THREADS": "1"}, check=True)
+
+
+def test_the_commands_on_the_pages_have_verbs_options_and_names_that_exist():
+    text = "\n".join(blocks(page, "bash") for page in PAGES).replace("\\\n", " ")
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?:^|&& )pace (.*)", text, re.MULTILINE)]
+    verbs = typer.main.get_command(app).commands
+    assert {verb for verb, *_ in commands} == verbs.keys() - {"list"}
+    for verb, *arguments in commands:
+        given = verbs[verb].make_context(verb, arguments).params
+        assert given.get("env_id") in [None, *ENV_IDS]
+        assert given.get("experiment") in [None, *EXPERIMENTS]

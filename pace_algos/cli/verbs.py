@@ -141,7 +141,7 @@ def evaluate(
 
 @app.command()
 def reproduce(
-    experiment: Annotated[str, typer.Argument(help=f"One of: {', '.join(jobs.EXPERIMENTS)}.")],
+    experiment: Annotated[str, typer.Argument(metavar="|".join(jobs.EXPERIMENTS))],
     quick: Annotated[bool, typer.Option("--quick", help="A small trial run; its figures mean little.")] = False,
     seed: Seed = 0,
     out: Annotated[Path | None, typer.Option(help="The working folder; by default one under runs/.")] = None,

@@ -27,6 +27,7 @@ _HOMES = {
     "evaluate": "jobs",
     "evaluate_cost": "constrained",
     "export_onnx": "export",
+    "federate": "jobs.federated",
     "load_policy": "policy_files",
     "load_pretrained": "policy_files",
     "lowest_energy": "offload.operating_point",
@@ -35,6 +36,7 @@ _HOMES = {
     "save_policy": "policy_files",
     "sweep": "sweeps",
     "train": "training",
+    "train_federated": "federated",
 }
 
 __all__ = list(_HOMES)

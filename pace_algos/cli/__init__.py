@@ -3,9 +3,11 @@
 import sys
 
 from pace_algos.cli.export import export
+from pace_algos.cli.federate import federate
 from pace_algos.cli.verbs import app
 from pace_envs.extras import MissingExtraError
 
+app.command()(federate)
 app.command()(export)
 
 

@@ -33,7 +33,7 @@ _MIN_ROLLOUT_STEPS = 32
 _MAX_ACTION_BOUND = 1e15
 _FINAL_STEP_SCALE = 0.02
 _FINAL_NOISE_SCALE = 0.06
-_DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.05, 0.002
+_DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.2, 0.002
 
 
 class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
@@ -48,7 +48,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         rollout_size: Transitions per update, over all environments.
         n_steps: Steps per environment and update, as in SB3, in place of `rollout_size`.
         learning_rate, batch_size, n_critic_updates: Adam's rate, the minibatch size and the epochs of the critics.
-        ent_coef: The entropy bonus; by default 0.05 for Discrete actions and 0.002 for a Box.
+        ent_coef: The entropy bonus; by default 0.2 for Discrete actions and 0.002 for a Box.
         decay_fraction: The last part of `learn`, over which the actor's steps, the entropy bonus and the noise of Box
             actions shrink, so that the policy settles at the limit.
         intrinsic_coef, intrinsic_threshold: PACE's η, as a fraction of the mean absolute reward, and κ.

@@ -46,9 +46,10 @@ class PCPO(TrustRegionAlgorithm):
         super().__init__(policy, env, cost_limit, intrinsic_coef=intrinsic_coef, **kwargs)
 
     def _cost_weight(self, gap: float) -> float:
-        self._spread.update(gap)
+        spread = self._spread
+        spread.update(gap, self.rollout_buffer.costs.sum(axis=0), self._cost_memory())
         # Drift is a reason to keep away from the limit only while the policy still takes large steps.
-        width = max(self._spread.noise, self._spread.drift * self.step_scale)
+        width = max(spread.jitter, spread.standard_error, spread.drift * self.step_scale)
         temperature = max(self.temperature, min(width, _MAX_SPREAD))
         self.logger.record("train/temperature", temperature)
         if gap <= -self.margin:

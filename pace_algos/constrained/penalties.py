@@ -11,7 +11,7 @@ MAX_GAP = 1.0
 """Gaps are cut off at twice the limit, so that one wild estimate cannot wind a multiplier up."""
 
 _MAX_EXPONENT = 10.0
-_DRIFT_RATE, _NOISE_RATE = 0.05, 0.1
+_DRIFT_RATE, _JITTER_RATE = 0.05, 0.1
 
 
 def relative_gap(cost: float, limit: float) -> float:
@@ -22,25 +22,33 @@ def relative_gap(cost: float, limit: float) -> float:
 
 
 class GapSpread:
-    """How unsteady the gap has been lately, as two standard deviations.
+    """How unsteady the gap has been lately, as standard deviations.
 
     Attributes:
         drift: About a slow mean that starts at no cost, so that a steady rise counts too.
-        noise: From one update to the next.
+        jitter: From one update to the next.
+        standard_error: From how the environments' recent costs differ. Jitter misses that while their episodes last.
     """
 
     def __init__(self) -> None:
-        self.drift = self.noise = 0.0
+        self.drift = self.jitter = self.standard_error = 0.0
         self._mean = -1.0
         self._last: float | None = None
+        self._env_costs = np.zeros(1)
 
-    def update(self, gap: float) -> None:
+    def update(self, gap: float, env_costs: np.ndarray, memory: float) -> None:
+        """`env_costs` is each environment's cost in this rollout, and `memory` the weight that earlier ones keep."""
         deviation = gap - self._mean
         self._mean += _DRIFT_RATE * deviation
         self.drift = math.sqrt((1 - _DRIFT_RATE) * (self.drift**2 + _DRIFT_RATE * deviation**2))
         if self._last is not None:
-            self.noise = math.sqrt((1 - _NOISE_RATE) * self.noise**2 + _NOISE_RATE * (gap - self._last) ** 2 / 2)
+            self.jitter = math.sqrt((1 - _JITTER_RATE) * self.jitter**2 + _JITTER_RATE * (gap - self._last) ** 2 / 2)
         self._last = gap
+        self._env_costs = costs = env_costs + (
+            memory * self._env_costs if len(self._env_costs) == len(env_costs) else 0
+        )
+        if len(costs) > 1 and costs.mean() > 0:
+            self.standard_error = (1 + gap) * float(costs.std() / costs.mean()) / math.sqrt(len(costs) - 1)
 
 
 def exponential_slope(gap: float, temperature: float, slope_at_limit: float) -> float:

@@ -27,6 +27,7 @@ EXPERIMENTS = {
     "offload": "pace_algos.offload.benchmark_report:reproduce",
     "aoi": "pace_algos.jobs.aoi_experiments:reproduce",
     "safe-velocity": "pace_algos.jobs.velocity_experiments:reproduce",
+    "federated": "pace_algos.jobs.federated_report:reproduce",
 }
 """Each is a function `(out, *, seed, quick, workers, progress_bar) -> Report` that resumes from what `out` holds."""
 

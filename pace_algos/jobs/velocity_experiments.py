@@ -32,6 +32,7 @@ class Experiment:
     seeds: int
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    episodes: int = EPISODES
 
 
 def _experiment(
@@ -46,8 +47,9 @@ _HOPPER = _experiment("Hopper", "pcpo", "PCPO", 2)
 GROUPS = {
     "PCPO": [
         _experiment("Ant", "pcpo", "PCPO", 4),
-        _experiment("Walker2d", "pcpo", "PCPO", 5),
-        _experiment("HalfCheetah", "pcpo", "PCPO", 10),
+        _experiment("Walker2d", "pcpo", "PCPO", 4),
+        # Its episodes come to differ so much that 50 would give the mean cost to ±100 only.
+        _experiment("HalfCheetah", "pcpo", "PCPO", 10, episodes=500),
         _experiment("Hopper", "pcpo", "PCPO", 4),
     ],
     "Hopper, limit 25": [_experiment("Hopper", "limit-25", "PCPO", 3, algorithm="pcpo", env_kwargs={"cost_limit": 25})],
@@ -115,23 +117,23 @@ def _run(folder: Path, robot: str, episodes: int, **plan: Any) -> dict[str, Any]
     return {"seed": plan["seed"], **measured.data["policies"]["final"], **summarize_training(trained.progress())}
 
 
-def task_of(experiment: Experiment, seed: int, out: Path, episodes: int = EPISODES) -> Task:
+def task_of(experiment: Experiment, seed: int, out: Path) -> Task:
     """Training and evaluating one seed."""
     plan = {key: getattr(experiment, key) for key in ("robot", "algorithm", "steps", "env_kwargs", "hyperparameters")}
-    return Task(out / f"{experiment.name}-seed{seed}", _run, {**plan, "seed": seed, "episodes": episodes})
+    return Task(out / f"{experiment.name}-seed{seed}", _run, {**plan, "seed": seed, "episodes": experiment.episodes})
 
 
 def _trial(experiment: Experiment) -> Experiment:
     env_kwargs = {**experiment.env_kwargs, "max_episode_steps": 20}
     hyperparameters = {**experiment.hyperparameters, "n_steps": 20}
-    return replace(experiment, steps=1280, seeds=1, env_kwargs=env_kwargs, hyperparameters=hyperparameters)
+    return replace(experiment, steps=1280, seeds=1, episodes=2, env_kwargs=env_kwargs, hyperparameters=hyperparameters)
 
 
 def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
     """All experiments, a seed of each before the second of any. `seed` picks the block of training seeds."""
     experiments = [_trial(experiment) for experiment in EXPERIMENTS] if quick else EXPERIMENTS
     cases = [(one, repeat) for repeat in range(_MAX_SEEDS) for one in experiments if repeat < one.seeds]
-    tasks = [task_of(one, _MAX_SEEDS * seed + repeat, out, 2 if quick else EPISODES) for one, repeat in cases]
+    tasks = [task_of(one, _MAX_SEEDS * seed + repeat, out) for one, repeat in cases]
     results: dict[str, dict[str, Any]] = {one.name: {**vars(one), "runs": []} for one in experiments}
     for (experiment, _), run in zip(cases, workers.run(tasks, progress_bar), strict=True):
         results[experiment.name]["runs"].append(run)

@@ -15,6 +15,7 @@ from pace_algos.constrained.focops import focops_loss
 from pace_algos.constrained.natural_gradient import conjugate_gradient, line_search, natural_step
 from pace_algos.constrained.networks import RunningMoments, Tanh
 from pace_algos.constrained.penalties import (
+    GapSpread,
     ascended_multiplier,
     exponential_slope,
     intrinsic_reward,
@@ -142,3 +143,14 @@ def test_a_failed_line_search_puts_the_parameters_back(measured):
     theta = torch.nn.Parameter(torch.tensor([0.3, 0.7]))
     assert line_search([theta], torch.ones(2), lambda: measured, 0.0, max_kl=0.5) is None
     assert torch.equal(theta, torch.tensor([0.3, 0.7]))
+
+
+def test_the_standard_error_sees_environments_that_stay_apart_while_their_mean_stands_still():
+    lasting, passing = GapSpread(), GapSpread()
+    costs = np.array([0.0, 2.0] * 13)
+    for _ in range(60):
+        lasting.update(0.0, costs, memory=0.6)
+    assert (lasting.jitter, lasting.standard_error) == pytest.approx((0, 1 / 5))
+    for update in range(60):
+        passing.update(0.0, np.roll(costs, update), memory=0.6)
+    assert passing.standard_error == pytest.approx(1 / 5 * (1 - 0.6) / (1 + 0.6))

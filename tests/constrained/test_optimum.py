@@ -43,7 +43,7 @@ def test_pcpo_settles_just_inside_the_limit(horizon, limit, penalty, normalize_r
 
 
 def test_pcpo_needs_no_settings_for_that():
-    model = PCPO("MlpPolicy", machines(20, 64), 5, seed=0).learn(400_000)
+    model = PCPO("MlpPolicy", machines(20, 64), 5, seed=0).learn(300_000)
     share_of_optimum, share_of_limit = shares_of_optimum_and_limit(model, 20)
     assert share_of_optimum > 0.93
     assert share_of_limit <= 1

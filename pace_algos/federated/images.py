@@ -21,7 +21,6 @@ from pace_algos.files import atomic_path
 from pace_envs import checks
 
 _VALIDATION_SHARE = 0.1
-_GPU_THREADS = 16
 
 
 class CNN(nn.Module):
@@ -41,7 +40,25 @@ class CNN(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.layers(pixels / 80 - 1)
+        return self.layers(_scaled(pixels))
+
+
+class MLP(nn.Module):
+    """One hidden layer. It trains about ten times as fast as the CNN, which makes a well-tuned comparison affordable."""
+
+    def __init__(self, shape: tuple[int, int, int] = (1, 28, 28), classes: int = CLASSES):
+        super().__init__()
+        self.hidden, self.output = nn.Linear(math.prod(shape), 64), nn.Linear(64, classes)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.output(self.hidden(_scaled(pixels).flatten(1)).relu_())
+
+
+def _scaled(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels.to(torch.float32, copy=True).mul_(1 / 80).sub_(1)
+
+
+NETWORKS = {"cnn": CNN, "mlp": MLP}
 
 
 @dataclass
@@ -53,6 +70,7 @@ class ImageJob:
     """
 
     dataset: str
+    network: str = "cnn"
     clients: int = 10
     alpha: float = 0.5
     variant: str | None = None
@@ -68,10 +86,11 @@ class ImageJob:
 
     quality: ClassVar[str] = "Accuracy"
     default_method: ClassVar[Method] = Method("fedavg", server_momentum=0.7, bits=4)
-    default_rounds: ClassVar[int] = 60
+    default_rounds: ClassVar[int] = 40
 
     def __post_init__(self) -> None:
         self.clients = checks.integer("clients", self.clients, 1, MAX_CLIENTS)
+        checks.choice("network", self.network, NETWORKS)
         checks.flag("validation", self.validation)
         self.device = checked_device(self.device)
 
@@ -81,15 +100,15 @@ class ImageJob:
 
     @property
     def threads(self) -> int:
-        return min(self.clients, cpu_count() if self.device == "cpu" else _GPU_THREADS)
+        return min(self.clients, cpu_count())
 
     def plan(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("data", "download", "device", "_shares")}
 
-    def model(self, seed: int) -> CNN:
+    def model(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return CNN(SOURCES[self.dataset].shape)
+            return NETWORKS[self.network](SOURCES[self.dataset].shape)
 
     def _share_out(self, seed: int) -> list[tuple[Images, Images]]:
         train, test = load_images(self.dataset, self.data, variant=self.variant, download=self.download)
@@ -108,10 +127,9 @@ class ImageJob:
             learning_rate=self.learning_rate,
             local_steps=self.local_steps,
             batch_size=self.batch_size,
-            cuda_graph=self.device != "cpu",
         )
 
-    def save(self, model: CNN, folder: Path, about: dict[str, Any]) -> None:
+    def save(self, model: nn.Module, folder: Path, about: dict[str, Any]) -> None:
         weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
         with atomic_path(folder / "model.safetensors") as partial:
             partial.write_bytes(safetensors.torch.save(weights))

@@ -1,5 +1,6 @@
 """The equations of ADM (ARLO eq. 8–13), and quantisation."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,9 +12,9 @@ BLOCK = 256
 """This many values share one scale when quantised."""
 
 
-def proximal_coefficient(squared_distance: torch.Tensor, mu: float, sigma2: torch.Tensor | float) -> torch.Tensor:
+def proximal_coefficient(squared_distance: float, mu: float, sigma2: float) -> float:
     """Eq. 9: μ₀ exp(‖w − w_g‖² / σ²). The paper's exponent has no cap, and overflows in the first round."""
-    return mu * (squared_distance / sigma2).clamp(max=MAX_EXPONENT).exp()
+    return mu * math.exp(min(squared_distance / sigma2, MAX_EXPONENT))
 
 
 class ProximalPull:
@@ -26,22 +27,19 @@ class ProximalPull:
         self.parameters = [parameter.detach() for parameter in parameters]
         self.anchors = [parameter.clone() for parameter in self.parameters]
         self.mu, self.adaptive = mu, adaptive
-        self.sigma2 = torch.tensor(torch.inf, device=self.parameters[0].device)
+        self.sigma2 = math.inf
 
     def anchor(self, sigma2: float) -> None:
-        """Take the present weights as the global model. Tensors change in place, since CUDA graphs hold on to them."""
+        """Take the present weights as the global model."""
         torch._foreach_copy_(self.anchors, self.parameters)
-        self.sigma2.fill_(sigma2)
+        self.sigma2 = sigma2
 
     def __call__(self, learning_rate: float) -> None:
-        if not self.adaptive:
-            torch._foreach_lerp_(self.parameters, self.anchors, 1 - 1 / (1 + learning_rate * self.mu))
-            return
-        offsets = torch._foreach_sub(self.parameters, self.anchors)
-        squared_distance = torch.stack(torch._foreach_norm(offsets)).square().sum()
-        strength = proximal_coefficient(squared_distance, learning_rate * self.mu, self.sigma2)
-        torch._foreach_mul_(offsets, strength / (1 + strength))
-        torch._foreach_sub_(self.parameters, offsets)
+        mu = self.mu
+        if self.adaptive:
+            norms = torch.stack(torch._foreach_norm(torch._foreach_sub(self.parameters, self.anchors))).tolist()
+            mu = proximal_coefficient(math.hypot(*norms) ** 2, mu, self.sigma2)
+        torch._foreach_lerp_(self.parameters, self.anchors, 1 - 1 / (1 + learning_rate * mu))
 
 
 def loss_dissimilarity(local_loss: float, global_loss: float) -> float:

@@ -15,11 +15,12 @@ from pace_algos.discrete_sac import DiscreteSAC, OffloadPolicy
 from pace_algos.federated.client import Trainer
 from pace_algos.federated.messages import Arrays, Round, Score
 from pace_algos.federated.method import Method
+from pace_algos.federated.server import MAX_CLIENTS
 from pace_algos.federated.sites import DEFAULT_SITES, Sites, read_sites
 from pace_algos.federated.weights import checked_device
 from pace_algos.files import file_digest
-from pace_algos.offload.episodes import MO_ID
-from pace_algos.offload.evaluation import Evaluator
+from pace_algos.offload.episodes import MO_ID, checked_settings
+from pace_algos.offload.evaluation import Evaluator, default_episodes
 from pace_algos.policy_files import save_policy
 from pace_algos.seeds import TUNING_SEED
 from pace_algos.statistics import Estimate
@@ -29,8 +30,9 @@ from pace_envs.offload import OffloadSettings
 
 _SAME_EVERYWHERE = ("histogram_bins", "histogram_width")
 _SCORED_EPISODES, _SCORED_TASKS = 8, 100
-_MAX_ROUND_STEPS = 1_000_000
-_MAX_SITES = 200
+_MAX_ROUND_STEPS = 4_000_000
+"""Over all sites in a process; a stored transition takes about 2.5 kB."""
+_MAX_BATCH = 65_536
 
 
 class SharedPolicy(nn.Module):
@@ -172,10 +174,10 @@ class OffloadJob:
         self.sites = DEFAULT_SITES if self.sites is None else self.sites
         if not isinstance(self.sites, Mapping) or not all(isinstance(one, Mapping) for one in self.sites.values()):
             raise ValueError("sites must map each site's name to its settings, or name a TOML file.")
-        checks.integer("The number of sites", len(self.sites), 1, _MAX_SITES)
-        self.round_steps = checks.integer("round_steps", self.round_steps, 1, _MAX_ROUND_STEPS)
+        checks.integer("The number of sites", len(self.sites), 1, MAX_CLIENTS)
+        self.round_steps = checks.integer("round_steps", self.round_steps, 1, _MAX_ROUND_STEPS // len(self.sites))
         self.local_steps = checks.integer("local_steps", self.local_steps, 1)
-        self.batch_size = checks.integer("batch_size", self.batch_size, 1, _MAX_ROUND_STEPS)
+        self.batch_size = checks.integer("batch_size", self.batch_size, 1, _MAX_BATCH)
         checks.number("learning_rate", self.learning_rate, 0, 1e6, above=True)
         self.device = checked_device(self.device)
         for name, settings in self.sites.items():
@@ -208,9 +210,13 @@ class OffloadJob:
             raise ValueError(f"Site {name}: {error}") from error
 
     def compare(self, policy: Any, episodes: int | None = None, seed: int = 0) -> dict[str, Estimate]:
-        """The cost ratio of a policy at each site. A workload is replayed whole."""
-        sites = self.site_settings.items()
-        return {name: Evaluator(dict(site), episodes, seed)(policy).cost_ratio for name, site in sites}
+        """A policy's cost ratio at each site, by default on 10,000 tasks per weight. A workload is replayed whole."""
+        ratios = {}
+        for name, site in self.site_settings.items():
+            settings, checked = checked_settings(MO_ID, dict(site))
+            count = max(3, default_episodes(checked.num_tasks) // 5) if episodes is None else episodes
+            ratios[name] = Evaluator(settings, count, seed)(policy).cost_ratio
+        return ratios
 
     def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:
         save_policy(model.policy(), folder, about={"env_id": MO_ID, **about}, overwrite=True)

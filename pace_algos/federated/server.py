@@ -16,8 +16,8 @@ from pace_envs import checks
 
 logger = logging.getLogger("pace_algos.federated")
 
-MAX_ROUNDS = 100_000
-MAX_CLIENTS = 10_000
+MAX_ROUNDS = 10_000
+MAX_CLIENTS = 1_000
 _PATIENCE = 3
 _LONGEST_CAUSE = 300
 

@@ -18,6 +18,7 @@ Measure = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """A batch's mean, from the model's outputs and the targets."""
 
 _LOSS_EXAMPLES = 512
+_TEST_BATCH = 128
 _MAX_EXAMPLES_PER_ROUND = 100_000_000
 
 
@@ -31,7 +32,6 @@ class SupervisedTrainer(Trainer):
     Args:
         model: This client's own copy, on the device where it is to train.
         test: The examples on which this client scores the global model with `metric`.
-        cuda_graph: Record a round as a CUDA graph, on a stream of its own. The model must have fixed control flow.
     """
 
     def __init__(
@@ -45,9 +45,8 @@ class SupervisedTrainer(Trainer):
         batch_size: int = 32,
         loss: Measure = nn.functional.cross_entropy,
         metric: Measure = accuracy,
-        cuda_graph: bool = False,
     ):
-        self.model, self.loss_function, self.metric, self.cuda_graph = model, loss, metric, cuda_graph
+        self.model, self.loss_function, self.metric = model, loss, metric
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.device = next(model.parameters()).device
         self.inputs, self.targets = self._checked(train)
@@ -56,7 +55,6 @@ class SupervisedTrainer(Trainer):
         batch_size = checks.integer("batch_size", batch_size, 1, _MAX_EXAMPLES_PER_ROUND)
         local_steps = checks.integer("local_steps", local_steps, 1, _MAX_EXAMPLES_PER_ROUND // batch_size)
         self.batches = torch.zeros(local_steps, batch_size, dtype=torch.long, device=self.device)
-        self._run_steps = self._steps
 
     def _checked(self, examples: Examples) -> Examples:
         inputs, targets = (torch.as_tensor(part, device=self.device) for part in examples)
@@ -69,11 +67,6 @@ class SupervisedTrainer(Trainer):
         data = [zlib.crc32(part.numpy().data) for part in parts]
         return {"learning_rate": self.learning_rate, "batches": list(self.batches.shape), "data": data}
 
-    def attach(self, after_step: Callable[[float], None] | None) -> None:
-        super().attach(after_step)
-        if self.cuda_graph and len(self.inputs):
-            self._run_steps = _graphed(self._steps, self.device)
-
     def prepare(self, round: Round) -> int:
         count, needed = len(self.inputs), self.batches.numel()
         if count:
@@ -84,25 +77,22 @@ class SupervisedTrainer(Trainer):
         return count
 
     def fit(self, kept: Arrays) -> Arrays:
-        self._run_steps()
-        return {}
-
-    def _steps(self) -> None:
         self.model.train()
         for batch in self.batches:
-            loss = self.loss_function(self.model(self.inputs[batch]), self.targets[batch])
+            loss = self.loss_function(
+                self.model(self.inputs.index_select(0, batch)), self.targets.index_select(0, batch)
+            )
             gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
             with torch.no_grad():
                 torch._foreach_add_(self.parameters, gradients, alpha=-self.learning_rate)  # type: ignore[arg-type]
             if self.after_step:
                 self.after_step(self.learning_rate)
+        return {}
 
     @torch.no_grad()
     def _mean(self, measure: Measure, inputs: torch.Tensor, targets: torch.Tensor) -> float:
         self.model.eval()
-        # A CPU is fastest while the activations fit its cache.
-        size = 64 if self.device.type == "cpu" else 1024
-        parts = zip(inputs.split(size), targets.split(size), strict=True)
+        parts = zip(inputs.split(_TEST_BATCH), targets.split(_TEST_BATCH), strict=True)
         return float(sum(measure(self.model(part), wanted).double() * len(part) for part, wanted in parts)) / len(
             inputs
         )
@@ -114,22 +104,3 @@ class SupervisedTrainer(Trainer):
         if self.test is None or not len(self.test[0]):
             return super().score()
         return Score(self._mean(self.metric, *self.test), len(self.test[0]))
-
-
-def _graphed(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """`work` as one launch. A small model's kernels leave a GPU idle, so clients in threads then run side by side."""
-    stream, graph, done = torch.cuda.Stream(device), torch.cuda.CUDAGraph(), torch.cuda.Event(blocking=True)
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        work()  # Libraries set themselves up on first use, which cannot be recorded.
-    with torch.cuda.graph(graph, stream=stream):
-        work()
-
-    def replay() -> None:
-        stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(stream):
-            graph.replay()
-            done.record()
-        done.synchronize()
-
-    return replay

@@ -1,13 +1,13 @@
 """The method table and the ablation: every method gets the same tuning and the same number of uploads."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pace_algos.federated.datasets import VARIANTS
 from pace_algos.federated.in_process import train_federated
@@ -21,6 +21,7 @@ Options = dict[str, Any]
 LAST_ROUNDS = 5
 """Accuracy moves by points from round to round, so a run's accuracy is its mean over this many."""
 BASELINE, DEFAULT = "FedAvg", "FedAvg, momentum, 4 bits"
+_MAIN = (BASELINE, DEFAULT)
 _TUNING_SEED = 5000
 _PAPER = {"method": "adm", "relative_tau": False, "max_silence": 1000}
 _MOMENTA = {"server_momentum": (0.7, 0.5, 0.85)}
@@ -32,7 +33,7 @@ METHODS: dict[str, tuple[Options, dict[str, tuple[float, float, float]]]] = {
     "ADM": (_PAPER, {"mu": (0.003, 0.0003, 0.003), "tau": (0.2, 0.05, 0.4)}),
     "ADM, parameter dissimilarity only": (_PAPER | {"loss_dissimilarity": False}, {"mu": (0.003, 0.0003, 0.03)}),
     "ADM, loss dissimilarity only": (_PAPER | {"parameter_dissimilarity": False}, {"tau": (0.2, 0.05, 0.4)}),
-    "ADM, relative threshold": ({"method": "adm", "mu": 0.001, "max_silence": 3}, {"tau": (0.9, 0.7, 1.1)}),
+    "ADM, relative threshold": ({"method": "adm", "mu": 0.001, "max_silence": 3}, {"tau": (0.7, 0.5, 0.9)}),
     "FedAvg, momentum": ({"method": "fedavg"}, _MOMENTA),
     DEFAULT: ({"method": "fedavg", "bits": 4}, _MOMENTA),
 }
@@ -40,23 +41,29 @@ METHODS: dict[str, tuple[Options, dict[str, tuple[float, float, float]]]] = {
 
 @dataclass(frozen=True)
 class Sizes:
+    """`settings` gives α, the local steps, and the methods that run with them."""
+
     clients: int = 10
-    uploads: int = 500
+    uploads: int = 400
     seeds: int = 3
-    alphas: tuple[float, ...] = (0.5, 0.1)
-    local_steps: tuple[int, ...] = (100, 25)
-    learning_rates: tuple[float, ...] = (0.035, 0.07, 0.14, 0.28)
+    settings: tuple[tuple[float, int, Collection[str]], ...] = (
+        (0.5, 20, METHODS),
+        (0.1, 20, METHODS),
+        (0.5, 80, _MAIN),
+    )
+    learning_rates: tuple[float, ...] = (0.035, 0.07, 0.14)
+    mnist_variants: tuple[str | None, ...] = (None, *VARIANTS)
 
 
-QUICK = Sizes(clients=2, uploads=4, seeds=1, alphas=(0.5,), local_steps=(2,), learning_rates=(0.07,))
+FULL = Sizes()
+QUICK = Sizes(2, 4, 1, settings=((0.5, 2, METHODS),), learning_rates=(0.07,), mnist_variants=(None,))
 
 
 def run_one(folder: Path, *, dataset: str, method: str, uploads: int, seed: int, **options: Any) -> dict[str, Any]:
-    """Train until `uploads` are spent, on a GPU if there is one. Skipping uploads can buy up to twice the rounds."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    job, chosen = job_and_method(dataset, method, {**options, "device": device})
+    """Train the MLP until `uploads` are spent. Skipping uploads can buy up to twice the rounds."""
+    job, chosen = job_and_method(dataset, method, {**options, "network": "mlp"})
     trainers = [job.trainer(index, seed) for index in range(len(job.names))]
-    rounds, threads = 2 * uploads // len(trainers), 1 if device == "cpu" else job.threads
+    rounds = 2 * uploads // len(trainers)
     curve: dict[str, list[float]] = {"round": [], "quality": [], "uploads": [], "uplink_bytes": []}
 
     def record(row: dict[str, Any]) -> bool:
@@ -66,8 +73,8 @@ def run_one(folder: Path, *, dataset: str, method: str, uploads: int, seed: int,
 
     # A run that diverges is judged by the rounds that it has.
     with contextlib.suppress(NoClientTrained):
-        train_federated(job.model(seed), trainers, rounds, chosen, seed=seed, threads=threads, until=record)
-    return {**curve, "device": torch.cuda.get_device_name() if device == "cuda" else "CPU"}
+        train_federated(job.model(seed), trainers, rounds, chosen, seed=seed, until=record)
+    return curve
 
 
 def final_accuracy(curve: dict[str, Any]) -> float:
@@ -89,9 +96,8 @@ def _best(row: dict[str, Any]) -> Options:
     return max(row["trials"], key=lambda trial: trial["validation_accuracy"])["options"]
 
 
-def run(out: Path, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
+def run(out: Path, seed: int, sizes: Sizes, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
     """A row for each setting and method, with its tuning `trials`, what was `chosen`, and its test `runs`."""
-    sizes = QUICK if quick else Sizes()
 
     def perform(requests: list[tuple[dict[str, Any], Options]]) -> list[dict[str, Any]]:
         shared = {"clients": sizes.clients, "uploads": sizes.uploads}
@@ -105,21 +111,19 @@ def run(out: Path, seed: int, quick: bool, workers: Workers, progress_bar: bool)
 
     rows: list[dict[str, Any]] = [
         {"label": label, "setting": {"dataset": "fashion-mnist", "alpha": alpha, "local_steps": steps}, "trials": []}
-        for steps, alpha, label in product(sizes.local_steps, sizes.alphas, METHODS)
+        for alpha, steps, labels in sizes.settings
+        for label in labels
     ]
     tune([(row, {"learning_rate": rate, **_knobs(row["label"], 0)}) for row in rows for rate in sizes.learning_rates])
     tune([(row, options) for row in rows for options in _second_stage(row["label"], _best(row)["learning_rate"])])
     for row in rows:
         row["chosen"] = _best(row)
-    # The MNIST sample is small, and takes what was chosen on Fashion-MNIST for the fewest local steps.
-    for row in list(rows):
-        setting = row["setting"]
-        is_source = setting["alpha"] == sizes.alphas[0] and setting["local_steps"] == min(sizes.local_steps)
-        if is_source and row["label"] in (BASELINE, "ADM", DEFAULT):
-            for variant in (None,) if quick else (None, *VARIANTS):
-                rows.append(
-                    {**row, "setting": {**setting, "dataset": "mnist-sample", "variant": variant}, "trials": []}
-                )
+    # The MNIST sample is too small to tune on, and takes what was chosen in the first setting.
+    rows += [
+        {**row, "setting": {**row["setting"], "dataset": "mnist-sample", "variant": variant}, "trials": []}
+        for variant, row in product(sizes.mnist_variants, rows[: len(METHODS)])
+        if row["label"] in _MAIN
+    ]
     seeds = range(sizes.seeds * seed, sizes.seeds * (seed + 1))
     curves = iter(perform([(row, {**row["chosen"], "seed": one}) for row in rows for one in seeds]))
     return [{**row, "runs": [{"seed": one, **next(curves)} for one in seeds]} for row in rows]

@@ -10,13 +10,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from pace_algos.discrete_sac import DiscreteSAC
 from pace_algos.federated.offloading import OffloadJob
 from pace_algos.federated.sites import DEFAULT_SITES, Sites
+from pace_algos.files import short_digest
 from pace_algos.jobs.federated import federate
 from pace_algos.jobs.offload import SAC_ENVS
 from pace_algos.offload.episodes import MO_ID
 from pace_algos.vec_env import make_vec_env
 from pace_algos.workers import Task, Workers
 
-FEDERATED, CENTRAL, ALONE = "federated", "central", "alone"
 SEEDS, EPISODES = 3, 100
 _QUICK = {"round_steps": 100, "local_steps": 2, "env_kwargs": {"num_tasks": 10}}
 
@@ -54,15 +54,20 @@ def train_centrally(steps: int, seed: int, sites: Sites = DEFAULT_SITES) -> Disc
     return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
 
 
-def run_one(folder: Path, *, kind: str, site: str | None, seed: int, quick: bool) -> dict[str, Any]:
-    """Train one policy, and give its cost ratio at every site."""
+def run_one(folder: Path, *, site: str | None, central: bool, seed: int, quick: bool) -> dict[str, Any]:
+    """Train one policy on one site or on all, and give its cost ratio at every site.
+
+    A `central` run is plain `DiscreteSAC` with as many steps as all sites take together. In any other, each site
+    takes its steps and updates of the federation, also if it is alone.
+    """
     options: dict[str, Any] = _QUICK if quick else {}
     job, rounds = OffloadJob(**options), 2 if quick else OffloadJob.default_rounds
-    steps, costs = rounds * job.round_steps * (1 if site else len(job.names)), {}
-    if kind == CENTRAL:
-        policy = train_centrally(steps, seed, job.site_settings).policy
+    names = [site] if site else job.names
+    steps = rounds * job.round_steps * len(job.names if central else names)
+    if central:
+        policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in names}).policy, {}
     else:
-        sites = {site: DEFAULT_SITES[site]} if site else None
+        sites = {name: DEFAULT_SITES[name] for name in names}
         trained = federate(rounds=rounds, seed=seed, out=folder / "run", sites=sites, score_every=rounds, **options)
         policy = trained.model.policy()  # type: ignore[operator]
         costs = {key: trained.history[-1][key] for key in ("uploads", "uplink_bytes")}
@@ -71,17 +76,14 @@ def run_one(folder: Path, *, kind: str, site: str | None, seed: int, quick: bool
 
 
 def run(out: Path, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
-    """A row for each way of training, with its `runs`. A site alone trains as it does in the federation."""
-    seeds = range(seed, seed + 1) if quick else range(SEEDS * seed, SEEDS * (seed + 1))
-    ways = [
-        (FEDERATED, None),
-        (CENTRAL, None),
-        *((ALONE, site) for site in list(DEFAULT_SITES)[: 1 if quick else None]),
+    """A row for each way of training, with its `runs`. Single sites with the steps of all get one seed."""
+    sites, seeds = (list(DEFAULT_SITES)[:1], 1) if quick else (list(DEFAULT_SITES), SEEDS)
+    ways: list[tuple[str, str | None, bool, int]] = [("Federated", None, False, seeds), ("Central", None, True, seeds)]
+    ways += [(f"Only {site}", site, central, 1 if central else seeds) for central in (False, True) for site in sites]
+    arguments = [
+        {"site": site, "central": central, "seed": SEEDS * seed + repeat, "quick": quick}
+        for _, site, central, count in ways
+        for repeat in range(count)
     ]
-    tasks = [
-        Task(out / f"{site or kind}-seed{one}", run_one, {"kind": kind, "site": site, "seed": one, "quick": quick})
-        for kind, site in ways
-        for one in seeds
-    ]
-    results = iter(workers.run(tasks, progress_bar))
-    return [{"kind": kind, "site": site, "runs": [next(results) for _ in seeds]} for kind, site in ways]
+    results = iter(workers.run([Task(out / short_digest(one), run_one, one) for one in arguments], progress_bar))
+    return [{"label": label, "runs": [next(results) for _ in range(count)]} for label, _, _, count in ways]

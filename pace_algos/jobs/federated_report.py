@@ -93,8 +93,7 @@ def _curves(settings: list[list[Row]]) -> Figure:
 
 
 def image_report(rows: list[Row]) -> Report:
-    by_setting = sorted(rows, key=lambda row: [one["setting"] for one in rows].index(row["setting"]))
-    settings = [_summarised(list(group)) for _, group in groupby(by_setting, lambda row: row["setting"])]
+    settings = [_summarised(list(group)) for _, group in groupby(rows, lambda row: row["setting"])]
     plotted = [group for group in settings if group[0]["trials"]]
     data = {"images": [row for group in settings for row in group]}
     return Report([_method_table(group) for group in settings], data, {"federated-methods": _curves(plotted)})
@@ -107,7 +106,7 @@ def offloading_report(rows: list[Row]) -> Report:
     sites = list(rows[0]["runs"][0]["cost_ratio"])
     cells = [
         [
-            f"{row['site']} alone" if row["site"] else row["kind"].capitalize(),
+            row["label"],
             f"{row['runs'][0]['steps'] / 1e6:.2g}M",
             *(f"{np.mean([run['cost_ratio'][site] for run in row['runs']]):.3f}" for site in sites),
             f"{Estimate.of(means(row)):.3f}",
@@ -123,6 +122,7 @@ def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_b
     """The method table and the ablation on images, then federated offloading."""
     for dataset in ("fashion-mnist", "mnist-sample"):
         load_images(dataset)  # Missing data should show now, not after hours.
-    first = image_report(images.run(out / "images", seed, quick, workers, progress_bar))
+    sizes = images.QUICK if quick else images.FULL
+    first = image_report(images.run(out / "images", seed, sizes, workers, progress_bar))
     second = offloading_report(offloading.run(out / "offloading", seed, quick, workers, progress_bar))
     return Report(first.tables + second.tables, first.data | second.data, first.figures)

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from pace_algos.files import atomic_path
-from pace_algos.workers import THREAD_VARIABLES, Task
+from pace_algos.workers import THREAD_VARIABLES, Ending, Task
 from pace_envs.extras import require
 
 _RETRIES = 3
 """How often a task starts again after its process or node has died."""
+_WRITING_ORDER = {"run.json": -2, "federation.json": -2, "progress.csv": -1, "policy.json": 1}
+"""As in a local run, so that a folder can resume wherever a kill cuts it off."""
 
 
 def _packed(folder: Path) -> dict[str, bytes]:
@@ -22,8 +24,7 @@ def _packed(folder: Path) -> dict[str, bytes]:
 
 
 def _unpack(files: dict[str, bytes], folder: Path) -> None:
-    # The files that mark something as finished come last, in case this process is killed.
-    for name in sorted(files, key=lambda name: (name == "outcome.json", name.endswith("policy.json"))):
+    for name in sorted(files, key=lambda name: (name.startswith("outcome"), _WRITING_ORDER.get(Path(name).name, 0))):
         with atomic_path(folder / name) as partial:
             partial.write_bytes(files[name])
 
@@ -40,8 +41,8 @@ def _perform_remotely(task: Task, files: dict[str, bytes], release: str, **input
         return _packed(folder)
 
 
-def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> Iterator[BaseException | None]:
-    """For each task as it ends, its error or None. Its folder is stored here at that moment."""
+def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> Iterator[Ending]:
+    """Each task as it ends. Its folder is stored here at that moment."""
     ray = require("ray", "cluster")
     with ExitStack() as connection:
         if not ray.is_initialized():
@@ -62,10 +63,11 @@ def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None)
             try:
                 _unpack(ray.get(ended), task.folder)
             except ray.exceptions.RayTaskError as error:
-                yield error.cause
+                yield task, error.cause
             except ray.exceptions.RayError as error:
-                yield ChildProcessError(
-                    f"The cluster lost {task.folder} ({type(error).__name__}). Run again to resume."
+                yield (
+                    task,
+                    ChildProcessError(f"The cluster lost this run ({type(error).__name__}). Run again to resume."),
                 )
             else:
-                yield None
+                yield task, None

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,10 @@ def locked(folder: Path) -> Iterator[None]:
         raise FileExistsError(f"Another process is working in {folder}.") from None
     with lock:
         for partial in folder.rglob(f"{_PARTIAL}*"):
-            partial.unlink(missing_ok=True)
+            with suppress(filelock.Timeout), ExitStack() as own_folder:
+                if partial.parent != folder:  # Another process may be at work in there.
+                    own_folder.enter_context(filelock.FileLock(partial.parent / ".lock").acquire(blocking=False))
+                partial.unlink(missing_ok=True)
         yield
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pace_algos import jobs
 from pace_algos.files import locked, short_digest
+from pace_algos.seeds import TUNING_SEED
 from pace_algos.training import train, workload_file
 from pace_algos.workers import Task, Workers
 from pace_envs import checks
@@ -20,12 +21,11 @@ _ONE_DEFAULT: tuple[dict[str, Any], ...] = ({},)
 
 
 def _train_and_score(
-    folder: Path, env_kwargs: dict[str, Any], episodes: int | None, workload: Path | None = None, **plan: Any
-) -> dict[str, float]:
+    folder: Path, env_kwargs: dict[str, Any], scoring: dict[str, Any], workload: Path | None = None, **plan: Any
+) -> dict[str, Any]:
     env_kwargs = env_kwargs if workload is None else {**env_kwargs, "workload": workload}
     run = train(out=folder, env_kwargs=env_kwargs, **plan)
-    settings = run.evaluation_settings(env_kwargs)
-    return jobs.evaluate(run.policy(), plan["env_id"], episodes=episodes, env_kwargs=settings).headline()
+    return jobs.evaluate(run.policy(), plan["env_id"], env_kwargs=env_kwargs, **scoring).headline()
 
 
 def _listed(name: str, values: Any) -> list[Any]:
@@ -47,6 +47,7 @@ def sweep(
     steps: int | None = None,
     n_envs: int | None = None,
     episodes: int | None = None,
+    evaluation_seed: int = TUNING_SEED,
     processes: int | None = None,
     cluster: str | None = None,
     progress_bar: bool = False,
@@ -58,6 +59,8 @@ def sweep(
     Args:
         algorithms: Names as in `pace train --algo`; None is the id's default.
         settings, hyperparameters: Keywords of the environment and of the learner, a dict for each choice.
+        episodes, evaluation_seed: For `evaluate`. The default episodes are for choosing among the runs; for figures to
+            report, call again with 0, which scores the same policies.
         processes: How many runs at a time; by default one for each core.
         cluster: The address of a Ray cluster to run on, in place of this machine.
     """
@@ -73,8 +76,9 @@ def sweep(
     if math.prod(map(len, choices.values())) > MAX_RUNS:
         raise ValueError(f"A sweep can have at most {MAX_RUNS:,} runs.")
     episodes = None if episodes is None else checks.integer("episodes", episodes, 1)
+    scoring = {"episodes": episodes, "seed": checks.integer("evaluation_seed", evaluation_seed, 0, 2047)}
     rows = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
-    tasks = [_task(out, env_id, steps, n_envs, episodes, **row) for row in rows]
+    tasks = [_task(out, env_id, steps, n_envs, scoring, **row) for row in rows]
     with locked(out):
         scores = workers.run(tasks, progress_bar)
     return pd.DataFrame(
@@ -85,7 +89,7 @@ def sweep(
 
 
 def _task(
-    out: Path, env_id: str, steps: int | None, n_envs: int | None, episodes: int | None, settings: Any, **row: Any
+    out: Path, env_id: str, steps: int | None, n_envs: int | None, scoring: dict[str, Any], settings: Any, **row: Any
 ) -> Task:
     plan = {"env_id": env_id, "steps": steps, "n_envs": n_envs, **row}
     digest = short_digest({**plan, "settings": settings, "seed": None})
@@ -94,6 +98,7 @@ def _task(
     return Task(
         out / f"{row['algorithm']}-{digest}-seed{row['seed']}",
         _train_and_score,
-        {**plan, "env_kwargs": env_kwargs, "episodes": episodes},
+        {**plan, "env_kwargs": env_kwargs, "scoring": scoring},
         {} if workload is None else {"workload": workload},
+        outcome=f"outcome-{short_digest(scoring)}",
     )

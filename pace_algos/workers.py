@@ -31,17 +31,19 @@ class Task:
         function: A function that workers can import.
         arguments: What JSON can store. They tell this task from any other that might use its folder.
         inputs: Files that it reads. A cluster's workers get copies.
+        outcome: The stem of the result's file. Tasks that carry on in one folder need different ones.
     """
 
     folder: Path
     function: Callable[..., Any]
     arguments: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Path] = field(default_factory=dict)
+    outcome: str = "outcome"
 
     @property
     def outcome_file(self) -> Path:
         """Written last, so that it marks the task as finished."""
-        return self.folder / "outcome.json"
+        return self.folder / f"{self.outcome}.json"
 
     def _identity(self) -> Any:
         return json.loads(to_json(self.arguments | {name: file_digest(path) for name, path in self.inputs.items()}))
@@ -61,6 +63,10 @@ class Task:
                 f"{self.folder} holds a run with other {', '.join(differing)}. Choose another folder."
             )
         return outcome["result"]
+
+
+Ending = tuple[Task, BaseException | None]
+"""A task that has ended, with its error if it failed."""
 
 
 @dataclass(frozen=True)
@@ -96,17 +102,19 @@ class Workers:
                 waiting.append(task)
         if waiting:
             done = len(tasks) - len(waiting)
-            outcomes = tqdm(self._perform(waiting), "Runs", len(tasks), initial=done, disable=not progress_bar)
-            errors = []
-            for error in filter(None, outcomes):
-                errors.append(error)
-                outcomes.set_postfix_str(f"{len(errors)} failed: {errors[0]}")
-            if errors:
-                raise errors[0]
+            endings = tqdm(self._perform(waiting), "Runs", len(tasks), initial=done, disable=not progress_bar)
+            failures = []
+            for task, error in endings:
+                if error is not None:
+                    failures.append((task.folder, error))
+                    endings.set_postfix_str(f"{len(failures)} failed: {error}")
+            if failures:
+                folder, error = failures[0]
+                error.add_note(f"That was in {folder}; {len(failures)} of {len(tasks)} runs failed.")
+                raise error
         return [task.result() for task in tasks]
 
-    def _perform(self, tasks: Sequence[Task]) -> Iterator[BaseException | None]:
-        """For each task as it ends, its error or None."""
+    def _perform(self, tasks: Sequence[Task]) -> Iterator[Ending]:
         if self.cluster is not None:
             from pace_algos.cluster import perform_on_cluster
 
@@ -114,7 +122,7 @@ class Workers:
         return _perform_in_processes(tasks, self.processes)
 
 
-def _perform_in_processes(tasks: Sequence[Task], processes: int | None) -> Iterator[BaseException | None]:
+def _perform_in_processes(tasks: Sequence[Task], processes: int | None) -> Iterator[Ending]:
     # Unlike the standard library's pool, loky's does not run the user's script again in each process.
     from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 
@@ -125,12 +133,13 @@ def _perform_in_processes(tasks: Sequence[Task], processes: int | None) -> Itera
         env=dict.fromkeys(THREAD_VARIABLES, "1"),
     )
     try:
-        for future in as_completed([pool.submit(task.perform) for task in tasks]):
+        submitted = {pool.submit(task.perform): task for task in tasks}
+        for future in as_completed(submitted):
             if isinstance(error := future.exception(), BrokenProcessPool):
                 raise ChildProcessError(
                     "A worker process died, perhaps for lack of memory. Run again to resume, with fewer processes."
                 ) from error
-            yield error
+            yield submitted[future], error
     finally:
         pool.shutdown(kill_workers=True)
 

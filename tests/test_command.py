@@ -6,28 +6,10 @@ import gymnasium as gym
 import pytest
 
 from pace_algos import NIS
-from pace_algos.cli import main
 from pace_envs import ENV_IDS
 
 MO = "MEC-Offload-MO-v0"
 TINY = ["--steps", "2000", "--n-envs", "20", "--episodes", "3", "--set", "num_tasks=10"]
-
-
-@pytest.fixture
-def pace(monkeypatch, capsys, tmp_path):
-    """Run the command in a scratch folder. Returns what it printed, or raises SystemExit with its error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pace", *map(str, arguments)])
-        try:
-            main()
-        except SystemExit as stop:
-            if stop.code:
-                raise
-        return capsys.readouterr().out
-
-    return run
 
 
 def test_list_needs_no_torch():

@@ -18,7 +18,7 @@ import pytest
 import safetensors.numpy
 
 from pace_algos import load_policy, train
-from pace_algos.files import read_json
+from pace_algos.files import atomic_path, locked, read_json
 from pace_algos.training import Run
 
 MO = "MEC-Offload-MO-v0"
@@ -91,6 +91,15 @@ def test_a_full_disk_gets_one_line_and_loses_nothing(tmp_path, most_bytes):
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert not list(tmp_path.rglob(".partial*"))
     assert train(MO, **options).finished
+
+
+def test_clearing_a_folder_spares_the_writes_of_a_run_that_is_at_work_inside_it(tmp_path):
+    (tmp_path / "dead").mkdir()
+    (tmp_path / "dead/.partial-1-run.json").touch()
+    with locked(tmp_path / "live"), atomic_path(tmp_path / "live/file") as partial:
+        partial.write_text("whole")
+        with locked(tmp_path):
+            assert list(tmp_path.rglob(".partial*")) == [partial]
 
 
 def as_planned(folder):

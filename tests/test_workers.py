@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 
 import pace_algos
+from pace_algos import cluster as cluster_module
+from pace_algos.files import atomic_path
 from pace_algos.training import Run
 from pace_algos.workers import Task, Workers
 
@@ -36,7 +38,7 @@ def square(folder, number):
 
 def test_a_failure_costs_no_other_task_and_finished_ones_are_not_run_again(tmp_path):
     tasks = [Task(tmp_path / str(number), square, {"number": number}) for number in (-2, 3, 4)]
-    with pytest.raises(ValueError, match="-2 is negative"):
+    with pytest.raises(ValueError, match=r"-2 is negative\nThat was in .*-2; 1 of 3 runs failed"):
         Workers(2).run(tasks)
     (tmp_path / "-2/mended").touch()
     assert Workers(2).run(tasks) == [4, 9, 16]
@@ -81,7 +83,22 @@ def test_a_sweep_runs_each_combination_as_train_would(tmp_path):
     plan = {"algorithm": "epo", "seed": 1, "env_kwargs": settings, "hyperparameters": {"cost_limit": 0}}
     alone = pace_algos.train(env_id, out=tmp_path / "alone", steps=640, n_envs=16, **plan)
     assert weights(alone.folder) == weights(table["folder"][3])
-    assert pace_algos.evaluate(alone.policy(), env_id, episodes=3, env_kwargs=settings).mean_cost.mean == table.cost[3]
+    trained_at = (table["folder"][3] / "policy.json").stat().st_mtime_ns
+    options |= {"algorithms": ["epo"], "seeds": [1], "evaluation_seed": 0}
+    (reported,) = pace_algos.sweep(env_id, tmp_path / "sweep", **options)["cost"]
+    assert pace_algos.evaluate(alone.policy(), env_id, episodes=3, env_kwargs=settings).mean_cost.mean == reported
+    assert reported != table["cost"][3]
+    assert (table["folder"][3] / "policy.json").stat().st_mtime_ns == trained_at
+
+
+def test_a_folder_from_a_cluster_resumes_wherever_its_storing_was_cut_off(tmp_path, monkeypatch):
+    plan = {"steps": 320, "n_envs": 16, "hyperparameters": FAST_SAC}
+    files, order = cluster_module._packed(pace_algos.train(MO, out=tmp_path / "whole", **plan).folder), []
+    monkeypatch.setattr(cluster_module, "atomic_path", lambda path: order.append(path.name) or atomic_path(path))
+    cluster_module._unpack(files, tmp_path / "copy")
+    for count in range(1, len(files)):
+        cluster_module._unpack({name: files[name] for name in order[:count]}, tmp_path / str(count))
+        assert weights(pace_algos.train(MO, out=tmp_path / str(count), **plan).folder) == files["policy.safetensors"]
 
 
 def weights(folder):
@@ -121,7 +138,7 @@ def test_a_cluster_that_loses_a_node_mid_run_gives_the_local_results(cluster, tm
     (second,) = cluster.worker_nodes
 
     def kill_second_node_once_a_run_has_finished():
-        while not (finished := list(Path("remote").glob("*/outcome.json"))) and not over:
+        while not (finished := list(Path("remote").glob("*/outcome*.json"))) and not over:
             time.sleep(0.02)
         stamps = {file: file.stat().st_mtime_ns for file in finished}
         second.kill_all_processes(check_alive=False, allow_graceful=False)

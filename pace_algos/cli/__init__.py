@@ -16,4 +16,4 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError, MissingExtraError) as error:
-        sys.exit(f"pace: {error}")
+        sys.exit(" ".join([f"pace: {error}", *getattr(error, "__notes__", [])]))

@@ -46,7 +46,7 @@ _HOPPER = _experiment("Hopper", "pcpo", "PCPO", 2)
 # Each group is a table. The longest runs come first, so that the workers finish together.
 GROUPS = {
     "PCPO": [
-        _experiment("Ant", "pcpo", "PCPO", 4),
+        _experiment("Ant", "pcpo", "PCPO", 3),
         _experiment("Walker2d", "pcpo", "PCPO", 4),
         # Its episodes come to differ so much that 50 would give the mean cost to ±100 only.
         _experiment("HalfCheetah", "pcpo", "PCPO", 10, episodes=500),

@@ -20,6 +20,7 @@ from pace_algos.constrained.advantages import generalized_advantages, standardiz
 from pace_algos.constrained.episode_cost import EpisodeCostEstimator
 from pace_algos.constrained.episodes import EpisodeTracker
 from pace_algos.constrained.limits import own_limit, resolve_horizon, resolve_limit, time_limit
+from pace_algos.constrained.networks import WeightAverage
 from pace_algos.constrained.offload_policy import OffloadPolicy
 from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
@@ -33,6 +34,8 @@ _MIN_ROLLOUT_STEPS = 32
 _MAX_ACTION_BOUND = 1e15
 _FINAL_STEP_SCALE = 0.02
 _FINAL_NOISE_SCALE = 0.06
+_AVERAGED_SHARE = 0.1
+"""Of the decay."""
 _DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.2, 0.002
 
 
@@ -50,7 +53,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         learning_rate, batch_size, n_critic_updates: Adam's rate, the minibatch size and the epochs of the critics.
         ent_coef: The entropy bonus; by default 0.2 for Discrete actions and 0.002 for a Box.
         decay_fraction: The last part of `learn`, over which the actor's steps, the entropy bonus and the noise of Box
-            actions shrink, so that the policy settles at the limit.
+            actions shrink, so that the policy settles at the limit. The final actor is the mean over its last tenth.
         intrinsic_coef, intrinsic_threshold: PACE's η, as a fraction of the mean absolute reward, and κ.
         use_masks: False ignores action masks.
         torch_threads: Torch's threads during `learn`; None leaves them as they are. Small networks gain nothing from
@@ -143,6 +146,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self._horizon: int | None = None
         self._time_limit: int | None = None
         self._progress_stretch = 1.0
+        self._last_actors = WeightAverage()
         self._forget_costs()
         if _init_setup_model:
             self._setup_model()
@@ -212,6 +216,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             # A resumed run keeps its goal and its decay. Further training gets a decay of its own.
             self._progress_stretch = self._total_timesteps / total_timesteps
             self.policy.limit_noise(None)
+            self._last_actors = WeightAverage()
         if reset_num_timesteps:
             self._forget_costs()
         if resets:
@@ -326,6 +331,11 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             behaviour, actions = policy.distribution(features, legal), torch.cat(rollout.actions)
         batch = Batch(features, legal, actions, behaviour, behaviour.log_prob(actions), standardized(advantages))
         self._update_actor(batch, cost_weight)
+        if self.step_scale < _AVERAGED_SHARE:
+            # Cost answers a change of policy with a delay, so even small steps circle the point that they aim at.
+            self._last_actors.add(policy.actor_parameters())
+            if self._current_progress_remaining <= 0:
+                self._last_actors.copy_to(policy.actor_parameters())
         self._update_critics(features, targets)
         if self.step_scale == 1:
             # New statistics move the policy as well, and by more than the small steps at the end could undo.

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -42,6 +43,24 @@ class RunningMoments(nn.Module):
 
     def restore(self, normalized: torch.Tensor) -> torch.Tensor:
         return torch.addcmul(self.mean, normalized, self.std)
+
+
+class WeightAverage:
+    """The mean of the values that some parameters had. It holds arrays, so that a checkpoint loads on any device."""
+
+    def __init__(self) -> None:
+        self._totals: list[np.ndarray] = []
+        self._count = 0
+
+    def add(self, parameters: Sequence[torch.Tensor]) -> None:
+        values = [parameter.detach().cpu().double().numpy() for parameter in parameters]
+        self._totals = list(map(np.add, self._totals, values)) if self._count else values
+        self._count += 1
+
+    @torch.no_grad()
+    def copy_to(self, parameters: Sequence[torch.Tensor]) -> None:
+        for parameter, total in zip(parameters, self._totals, strict=True):
+            parameter.copy_(torch.as_tensor(total / self._count))
 
 
 def _tanh(values: torch.Tensor) -> torch.Tensor:

@@ -207,3 +207,15 @@ def test_an_environment_with_another_limit_than_the_model_is_pointed_out():
     model.set_env(gym.make("Safe-Hopper-Velocity-v0", cost_limit=25))
     with pytest.warns(UserWarning, match="limit is 25, but the model keeps 250"):
         model.learn(4)
+
+
+@pytest.mark.parametrize(
+    ("decay_fraction", "expected"), [(0, 40), (0.3, (39 + 40) / 2), (0.8, (37 + 38 + 39 + 40) / 4)]
+)
+def test_the_final_actor_is_the_mean_over_the_last_tenth_of_the_decay(decay_fraction, expected):
+    class Counting(PCPO):
+        def _update_actor(self, batch, cost_weight):
+            self.policy.actor[0].bias.data.fill_(self._n_updates + 1)
+
+    model = Counting("MlpPolicy", Throttle(), 1, n_steps=4, decay_fraction=decay_fraction, **SMALL).learn(160)
+    assert model.policy.actor[0].bias[0].item() == expected

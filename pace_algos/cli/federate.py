@@ -14,7 +14,8 @@ def federate(
     job: Annotated[str, typer.Argument(help="offload, fashion-mnist, mnist, mnist-sample or cifar-10.")] = "offload",
     rounds: Annotated[int | None, typer.Option(help="Each job has a default.")] = None,
     method: Annotated[
-        str | None, typer.Option(help="Plain fedavg, fedprox or adm; by default the best measured for the job.")
+        str | None,
+        typer.Option(help="Plain fedavg, fedprox or adm. Images default to fedavg with momentum and 4 bits."),
     ] = None,
     param: Annotated[
         list[str] | None,

@@ -2,7 +2,6 @@
 
 import gzip
 import importlib.util
-import io
 import math
 import os
 import zlib
@@ -52,6 +51,8 @@ def _read(folder: Path, name: str, parse: Callable[[bytes], np.ndarray]) -> np.n
 def _checked_labels(labels: np.ndarray) -> np.ndarray:
     if not len(labels) or labels.min() < 0 or labels.max() >= CLASSES:
         raise ValueError(f"it must hold labels from 0 to {CLASSES - 1}")
+    if len(labels) >= CLASSES and labels.min() == labels.max():
+        raise ValueError(f"all its labels are {labels[0]}")
     return labels
 
 
@@ -91,10 +92,14 @@ def _cifar_split(folder: Path, split: str) -> Images:
 
 def _sample_split(folder: Path, split: str) -> Images:
     def table(data: bytes) -> np.ndarray:
-        rows = np.loadtxt(io.BytesIO(data), np.uint8, delimiter=",", ndmin=2) if data.strip() else np.empty((0, 0))
-        if rows.shape[1] != 785 or len(rows) < 5:
-            raise ValueError("it must have rows of 784 pixels and a label")
-        _checked_labels(rows[:, -1])
+        lines = data.decode("utf-8-sig").split()
+        try:
+            if len(lines) < CLASSES:
+                raise ValueError("it has too few rows")
+            rows = np.loadtxt(lines, np.uint8, delimiter=",").reshape(len(lines), 785)
+            _checked_labels(rows[:, -1])
+        except ValueError as error:
+            raise ValueError(f"it must have no header, and rows of 784 pixels and then a label: {error}") from error
         return rows
 
     rows = _read(folder, "mnist_5k.csv", table)

@@ -57,7 +57,7 @@ class FlowerStrategy(Strategy):
         """By name, in the order of the clients' indices, which is the order in process."""
         by_node: dict[int, bytes | Exception] = dict.fromkeys(self._asked, TimeoutError("It did not answer in time."))
         for reply in replies:
-            # A lost node's error comes from the SuperLink, so the node is found by elimination.
+            # The error for a lost node comes from the SuperLink itself. That node counts as not having answered.
             if (node := reply.metadata.src_node_id) not in by_node:
                 continue
             if reply.has_error():
@@ -157,7 +157,8 @@ client_app = ClientApp()
 @server_app.main()
 def _run_job(grid: Grid, context: Context) -> None:
     config: Mapping[str, Any] = context.run_config
-    job, method = _configured(config)
+    # Only the nodes know the sites.
+    job, method = _configured(config, **({"sites": {"any": {}}} if config["job"] == "offload" else {}))
     seed, rounds, out = config["seed"], config["rounds"] or job.default_rounds, Path(config["out"])
     server, about = Server(job.model(seed), method, rounds, seed, job.score_every), {"job": config["job"], **job.plan()}
     serve(grid, server, nodes=config["nodes"], timeout=config["timeout"], out=out, about=about)

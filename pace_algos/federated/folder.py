@@ -82,7 +82,7 @@ def opened(out: str | os.PathLike[str] | None, server: Server, about: Mapping[st
         return
     path = Path(out)
     own = {"method": server.method, "rounds": server.rounds, "seed": server.seed, "model": server.weights.layout}
-    plan = json.loads(to_json({**about, **own}))
+    plan = json.loads(to_json({**about, **own, "initial_weights": zlib.crc32(server.vector.data)}))
     _refuse_other_contents(path, plan)
     with locked(path):
         write_json(path / PLAN_FILE, plan)

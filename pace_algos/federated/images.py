@@ -44,7 +44,7 @@ class CNN(nn.Module):
 
 
 class MLP(nn.Module):
-    """One hidden layer. It trains about ten times as fast as the CNN, which makes a well-tuned comparison affordable."""
+    """One hidden layer. It trains about ten times as fast as the CNN, so that every method can be tuned on a CPU."""
 
     def __init__(self, shape: tuple[int, int, int] = (1, 28, 28), classes: int = CLASSES):
         super().__init__()

@@ -36,7 +36,8 @@ def train_federated(
 
     Args:
         trainers: One for each client, each with its own copy of the model. A mapping gives them names.
-        out: A folder that keeps every finished round. The same call resumes from it; another is refused.
+        out: A folder that keeps the last round. The same call resumes from it and another is refused, so seed torch
+            before you build `model`.
         about: Plain data that tells this run from others, beside the arguments and the trainers' settings.
         score_every: Clients test the global model after this many rounds, and after the last.
         threads: How many clients train at a time. Above 1, a model with dropout does not repeat its results.

@@ -1,5 +1,6 @@
 """Federated offloading: sites train one `DiscreteSAC` policy, and keep their transitions."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from pace_algos.offload.evaluation import Evaluator, default_episodes
 from pace_algos.policy_files import save_policy
 from pace_algos.seeds import TUNING_SEED
 from pace_algos.statistics import Estimate
-from pace_algos.vec_env import make_vec_env
+from pace_algos.vec_env import make_vec_env, spaces_of
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
 
@@ -62,8 +63,10 @@ class SiteTrainer(Trainer):
         checked = OffloadSettings.from_keywords(settings)
         assert checked.num_tasks is not None
         self.env_kwargs = {**settings, "workload": checked.workload, "workload_columns": None}
-        self.episode_steps = min(checked.num_tasks, job.round_steps)
-        self.env = make_vec_env(MO_ID, job.round_steps // self.episode_steps, env_kwargs=self.env_kwargs)
+        episodes = math.ceil(job.round_steps / checked.num_tasks)
+        # Long episodes stop early, so that every site collects about as much.
+        self.episode_steps = math.ceil(job.round_steps / episodes)
+        self.env = make_vec_env(MO_ID, episodes, env_kwargs=self.env_kwargs)
         self.transitions = self.episode_steps * self.env.num_envs
         self.remaining = 1.0
         self.sac = DiscreteSAC(
@@ -192,7 +195,13 @@ class OffloadJob:
 
     @property
     def site_settings(self) -> Sites:
-        return {name: {**self.env_kwargs, **settings} for name, settings in self.sites.items()}
+        merged = {name: {**self.env_kwargs, **settings} for name, settings in self.sites.items()}
+        # Shared column names are for the sites that have a file, if any has.
+        if "workload_columns" in self.env_kwargs and any("workload" in site for site in merged.values()):
+            for site in merged.values():
+                if "workload" not in site:
+                    del site["workload_columns"]
+        return merged
 
     def plan(self) -> dict[str, Any]:
         options = {key: value for key, value in vars(self).items() if key not in ("device", "sites")}
@@ -206,8 +215,9 @@ class OffloadJob:
         name, settings = list(self.site_settings.items())[index]
         try:
             return SiteTrainer(settings, self)
-        except ValueError as error:
-            raise ValueError(f"Site {name}: {error}") from error
+        except (ValueError, FileNotFoundError) as error:
+            kind = ValueError if isinstance(error, ValueError) else FileNotFoundError
+            raise kind(f"Site {name}: {error}") from error
 
     def compare(self, policy: Any, episodes: int | None = None, seed: int = 0) -> dict[str, Estimate]:
         """A policy's cost ratio at each site, by default on 10,000 tasks per weight. A workload is replayed whole."""
@@ -215,7 +225,10 @@ class OffloadJob:
         for name, site in self.site_settings.items():
             settings, checked = checked_settings(MO_ID, dict(site))
             count = max(3, default_episodes(checked.num_tasks) // 5) if episodes is None else episodes
-            ratios[name] = Evaluator(settings, count, seed)(policy).cost_ratio
+            evaluator = Evaluator(settings, count, seed)
+            on_site = OffloadPolicy(*spaces_of(evaluator.env), lambda _: 0.0, **policy.portable_settings())
+            on_site.load_state_dict(policy.state_dict())
+            ratios[name] = evaluator(on_site).cost_ratio
         return ratios
 
     def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:

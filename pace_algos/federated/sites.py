@@ -36,5 +36,7 @@ def read_sites(path: str | os.PathLike[str]) -> Sites:
         if "workload" in settings:
             if not isinstance(settings["workload"], str):
                 raise ValueError(f"In {path}, the workload of {name} must be a file name in quotes.")
+            if not settings["workload"].isprintable():
+                raise ValueError(f"In {path}, put the workload of {name} in single quotes, which keep backslashes.")
             settings["workload"] = str(path.parent / settings["workload"])
     return sites

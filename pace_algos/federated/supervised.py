@@ -63,9 +63,14 @@ class SupervisedTrainer(Trainer):
         return inputs, targets
 
     def settings(self) -> dict[str, Any]:
-        parts = (part.cpu().contiguous().view(-1).view(torch.uint8) for part in (self.inputs, self.targets))
-        data = [zlib.crc32(part.numpy().data) for part in parts]
-        return {"learning_rate": self.learning_rate, "batches": list(self.batches.shape), "data": data}
+        tensors = (self.inputs, self.targets, *(self.test or ()))
+        measures = self.loss_function, self.metric
+        return {
+            "learning_rate": self.learning_rate,
+            "batches": list(self.batches.shape),
+            "data": [zlib.crc32(part.cpu().contiguous().view(-1).view(torch.uint8).numpy().data) for part in tensors],
+            "measures": [getattr(measure, "__qualname__", type(measure).__name__) for measure in measures],
+        }
 
     def prepare(self, round: Round) -> int:
         count, needed = len(self.inputs), self.batches.numel()

@@ -32,11 +32,17 @@ class FederatedRun:
         """Quality against rounds, uploads and bytes. An offloading policy also plays `episodes` at every site."""
         report = run_report(self.history, self.name, self.job.quality, self.method)
         if self.name == "offload":
-            ratios = self.job.compare(self.model.policy(), episodes)  # type: ignore[attr-defined, operator]
+            job: Any = self.job
+            ratios = job.compare(self.model.policy(), episodes)  # type: ignore[operator]
             mean = float(np.mean([ratio.mean for ratio in ratios.values()]))
-            rows = [*([name, f"{ratio:.3f}"] for name, ratio in ratios.items()), ["Mean", f"{mean:.3f}"]]
-            title = "The final policy on fresh episodes, with 95% intervals"
-            report.tables.append(Table(title, ["Site", self.job.quality], rows))
+            rows = [
+                [name, f"{ratios[name]:.3f}", "Its training workload" if "workload" in site else "Fresh episodes"]
+                for name, site in job.site_settings.items()
+            ]
+            columns = ["Site", job.quality, "Measured on"]
+            report.tables.append(
+                Table("The final policy, with 95% intervals", columns, [*rows, ["Mean", f"{mean:.3f}", ""]])
+            )
             report.data |= {"cost_ratio_by_site": ratios, "cost_ratio": mean}
         return report
 
@@ -57,7 +63,7 @@ def federate(
 
     Args:
         job: "offload", or a data set of `load_images` for the paper's CNN.
-        method: By default the one that measured best for the job.
+        method: By default FedAvg, on images with server momentum and 4-bit uploads.
         options: Fields of `Method`, and of `OffloadJob` or `ImageJob`.
     """
     chosen, method = job_and_method(job, method, options)

@@ -1,9 +1,9 @@
-"""The method table and the ablation: every method gets the same tuning and the same number of uploads."""
+"""The method table and the ablation: every method gets as many tuning trials and the same budget of uploads."""
 
 import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ _MOMENTA = {"server_momentum": (0.7, 0.5, 0.85)}
 METHODS: dict[str, tuple[Options, dict[str, tuple[float, float, float]]]] = {
     BASELINE: ({"method": "fedavg"}, {}),
     "FedProx": ({"method": "fedprox"}, {"mu": (0.01, 0.001, 0.1)}),
-    "ADM": (_PAPER, {"mu": (0.003, 0.0003, 0.003), "tau": (0.2, 0.05, 0.4)}),
+    "ADM": (_PAPER, {"mu": (0.003, 0.0003, 0.03), "tau": (0.2, 0.05, 0.4)}),
     "ADM, parameter dissimilarity only": (_PAPER | {"loss_dissimilarity": False}, {"mu": (0.003, 0.0003, 0.03)}),
     "ADM, loss dissimilarity only": (_PAPER | {"parameter_dissimilarity": False}, {"tau": (0.2, 0.05, 0.4)}),
     "ADM, relative threshold": ({"method": "adm", "mu": 0.001, "max_silence": 3}, {"tau": (0.7, 0.5, 0.9)}),
@@ -60,8 +60,8 @@ QUICK = Sizes(2, 4, 1, settings=((0.5, 2, METHODS),), learning_rates=(0.07,), mn
 
 
 def run_one(folder: Path, *, dataset: str, method: str, uploads: int, seed: int, **options: Any) -> dict[str, Any]:
-    """Train the MLP until `uploads` are spent. Skipping uploads can buy up to twice the rounds."""
-    job, chosen = job_and_method(dataset, method, {**options, "network": "mlp"})
+    """Train until `uploads` are spent, or for twice the rounds that this would take if nobody skipped."""
+    job, chosen = job_and_method(dataset, method, options)
     trainers = [job.trainer(index, seed) for index in range(len(job.names))]
     rounds = 2 * uploads // len(trainers)
     curve: dict[str, list[float]] = {"round": [], "quality": [], "uploads": [], "uplink_bytes": []}
@@ -96,11 +96,18 @@ def _best(row: dict[str, Any]) -> Options:
     return max(row["trials"], key=lambda trial: trial["validation_accuracy"])["options"]
 
 
+def _with_controls(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add FedAvg at every other rate that a method chose, since rates alone move accuracy as much as ADM does."""
+    fedavg, *others = rows
+    rates = sorted({row["chosen"]["learning_rate"] for row in others} - {fedavg["chosen"]["learning_rate"]})
+    return [fedavg, *({**fedavg, "trials": [], "chosen": {"learning_rate": rate}} for rate in rates), *others]
+
+
 def run(out: Path, seed: int, sizes: Sizes, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
     """A row for each setting and method, with its tuning `trials`, what was `chosen`, and its test `runs`."""
 
     def perform(requests: list[tuple[dict[str, Any], Options]]) -> list[dict[str, Any]]:
-        shared = {"clients": sizes.clients, "uploads": sizes.uploads}
+        shared = {"network": "mlp", "batch_size": 32, "clients": sizes.clients, "uploads": sizes.uploads}
         arguments = [{**shared, **row["setting"], **METHODS[row["label"]][0], **own} for row, own in requests]
         return workers.run([Task(out / short_digest(one), run_one, one) for one in arguments], progress_bar)
 
@@ -124,6 +131,7 @@ def run(out: Path, seed: int, sizes: Sizes, workers: Workers, progress_bar: bool
         for variant, row in product(sizes.mnist_variants, rows[: len(METHODS)])
         if row["label"] in _MAIN
     ]
+    rows = [one for _, group in groupby(rows, lambda row: row["setting"]) for one in _with_controls(list(group))]
     seeds = range(sizes.seeds * seed, sizes.seeds * (seed + 1))
     curves = iter(perform([(row, {**row["chosen"], "seed": one}) for row in rows for one in seeds]))
     return [{**row, "runs": [{"seed": one, **next(curves)} for one in seeds]} for row in rows]

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from pace_algos.discrete_sac import DiscreteSAC
 from pace_algos.federated.offloading import OffloadJob
-from pace_algos.federated.sites import DEFAULT_SITES, Sites
+from pace_algos.federated.sites import Sites
 from pace_algos.files import short_digest
 from pace_algos.jobs.federated import federate
 from pace_algos.jobs.offload import SAC_ENVS
@@ -18,7 +18,7 @@ from pace_algos.vec_env import make_vec_env
 from pace_algos.workers import Task, Workers
 
 SEEDS, EPISODES = 3, 100
-_QUICK = {"round_steps": 100, "local_steps": 2, "env_kwargs": {"num_tasks": 10}}
+_QUICK: dict[str, Any] = {"round_steps": 100, "local_steps": 2, "env_kwargs": {"num_tasks": 10}}
 
 
 class _Pooled(VecEnvWrapper):
@@ -48,42 +48,50 @@ def _joined(observations: Any) -> dict[str, np.ndarray]:
     return {key: np.concatenate([one[key] for one in observations]) for key in observations[0]}
 
 
-def train_centrally(steps: int, seed: int, sites: Sites = DEFAULT_SITES) -> DiscreteSAC:
+def train_centrally(steps: int, seed: int, sites: Sites) -> DiscreteSAC:
     """`DiscreteSAC` with its defaults, on equally many transitions from each site."""
     batches = [make_vec_env(MO_ID, SAC_ENVS // len(sites), **settings) for settings in sites.values()]
     return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
 
 
-def run_one(folder: Path, *, site: str | None, central: bool, seed: int, quick: bool) -> dict[str, Any]:
-    """Train one policy on one site or on all, and give its cost ratio at every site.
+def run_one(
+    folder: Path,
+    *,
+    trained_on: list[str],
+    central: bool,
+    seed: int,
+    rounds: int,
+    episodes: int,
+    options: dict[str, Any],
+) -> dict[str, Any]:
+    """Train one policy on some of the sites in `options`, and give its cost ratio at all of them.
 
-    A `central` run is plain `DiscreteSAC` with as many steps as all sites take together. In any other, each site
-    takes its steps and updates of the federation, also if it is alone.
+    A site alone takes the steps and updates that it takes in the federation. A `central` run is plain `DiscreteSAC`.
     """
-    options: dict[str, Any] = _QUICK if quick else {}
-    job, rounds = OffloadJob(**options), 2 if quick else OffloadJob.default_rounds
-    names = [site] if site else job.names
-    steps = rounds * job.round_steps * len(job.names if central else names)
+    job = OffloadJob(**options)
+    steps = rounds * job.round_steps * len(trained_on)
     if central:
-        policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in names}).policy, {}
+        policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in trained_on}).policy, {}
     else:
-        sites = {name: DEFAULT_SITES[name] for name in names}
-        trained = federate(rounds=rounds, seed=seed, out=folder / "run", sites=sites, score_every=rounds, **options)
+        own = options | {"sites": {name: job.sites[name] for name in trained_on}, "score_every": rounds}
+        trained = federate(rounds=rounds, seed=seed, out=folder / "run", **own)
         policy = trained.model.policy()  # type: ignore[operator]
         costs = {key: trained.history[-1][key] for key in ("uploads", "uplink_bytes")}
-    ratios = job.compare(policy, 2 if quick else EPISODES)
+    ratios = job.compare(policy, episodes)
     return {"seed": seed, "steps": steps, **costs, "cost_ratio": {name: ratio.mean for name, ratio in ratios.items()}}
 
 
 def run(out: Path, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
-    """A row for each way of training, with its `runs`. Single sites with the steps of all get one seed."""
-    sites, seeds = (list(DEFAULT_SITES)[:1], 1) if quick else (list(DEFAULT_SITES), SEEDS)
-    ways: list[tuple[str, str | None, bool, int]] = [("Federated", None, False, seeds), ("Central", None, True, seeds)]
-    ways += [(f"Only {site}", site, central, 1 if central else seeds) for central in (False, True) for site in sites]
+    """A row for each way of training, with its `runs`."""
+    job = OffloadJob(**_QUICK) if quick else OffloadJob()
+    rounds, episodes, seeds = (2, 2, 1) if quick else (job.default_rounds, EPISODES, SEEDS)
+    shared = {"rounds": rounds, "episodes": episodes, "options": {**job.plan(), "sites": job.sites}}
+    ways = {"Federated": (job.names, False), "Central": (job.names, True)}
+    ways |= {f"Only {site}": ([site], False) for site in job.names[: 1 if quick else None]}
     arguments = [
-        {"site": site, "central": central, "seed": SEEDS * seed + repeat, "quick": quick}
-        for _, site, central, count in ways
-        for repeat in range(count)
+        {"trained_on": sites, "central": central, "seed": SEEDS * seed + repeat, **shared}
+        for sites, central in ways.values()
+        for repeat in range(seeds)
     ]
     results = iter(workers.run([Task(out / short_digest(one), run_one, one) for one in arguments], progress_bar))
-    return [{"label": label, "runs": [next(results) for _ in range(count)]} for label, _, _, count in ways]
+    return [{"label": label, "runs": [next(results) for _ in range(seeds)]} for label in ways]

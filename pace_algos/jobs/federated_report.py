@@ -34,18 +34,23 @@ def cost_to_reach(curve: dict[str, Any], accuracy: float) -> dict[str, float] | 
     return {key: float(reached[key].iloc[0]) for key in _COSTS} if len(reached) else None
 
 
+def _accuracies(row: Row) -> np.ndarray:
+    return np.array([images.final_accuracy(run) for run in row["runs"]])
+
+
 def _summarised(rows: list[Row]) -> list[Row]:
-    """The rows of one setting, each beside FedAvg on the same seeds."""
-    goals = [images.final_accuracy(run) for row in rows if row["label"] == images.BASELINE for run in row["runs"]]
+    """The rows of one setting. Gains are over FedAvg at the same rate, and the goal is FedAvg at its best one."""
+    fedavg = {row["chosen"]["learning_rate"]: _accuracies(row) for row in rows if row["label"] == images.BASELINE}
+    goals = max(fedavg.values(), key=np.mean)
     summaries = []
     for row in rows:
-        accuracies = np.array([images.final_accuracy(run) for run in row["runs"]])
+        accuracies = _accuracies(row)
         costs = [cost for run, goal in zip(row["runs"], goals, strict=True) if (cost := cost_to_reach(run, goal))]
         summaries.append(
             {
                 **row,
                 "accuracy": Estimate.of(100 * accuracies),
-                "gain": Estimate.of(100 * (accuracies - goals)),
+                "gain": Estimate.of(100 * (accuracies - fedavg[row["chosen"]["learning_rate"]])),
                 "seeds_that_reach": len(costs),
                 "to_reach": pd.DataFrame(costs).mean().to_dict() if len(costs) == len(goals) else None,
             }
@@ -55,7 +60,7 @@ def _summarised(rows: list[Row]) -> list[Row]:
 
 def _title(setting: dict[str, Any]) -> str:
     variant = f" ({setting['variant']})" if setting.get("variant") else ""
-    return f"{setting['dataset']}{variant}, α = {setting['alpha']}, {setting['local_steps']} local steps"
+    return f"MLP on {setting['dataset']}{variant}, α = {setting['alpha']}, {setting['local_steps']} local steps"
 
 
 def _method_table(rows: list[Row]) -> Table:
@@ -65,14 +70,15 @@ def _method_table(rows: list[Row]) -> Table:
             row["label"],
             ", ".join(f"{_SYMBOLS[name]} {value:g}" for name, value in row["chosen"].items()),
             f"{row['accuracy']:.1f}",
-            "" if row["label"] == images.BASELINE else f"{row['gain']:.1f}",
+            "" if row["label"] == images.BASELINE else f"{row['gain']:z.1f}",
             f"{np.mean([len(run['round']) for run in row['runs']]):.0f}",
             f"{cost['round']:.0f} / {cost['uploads']:.0f} / {cost['uplink_bytes'] / 1e6:.1f}"
             if cost
             else f"on {row['seeds_that_reach']} of {len(row['runs'])} seeds",
         ]
 
-    columns = ["Method", "Tuned to", "Accuracy, %", "Over FedAvg", "Rounds", "To reach FedAvg: rounds / uploads / MB"]
+    columns = ["Method", "Settings", "Accuracy, %", "Over FedAvg at that η", "Rounds"]
+    columns += ["Rounds / uploads / MB to reach the best FedAvg"]
     return Table(_title(rows[0]["setting"]), columns, [cells(row) for row in rows])
 
 
@@ -80,15 +86,18 @@ def _curves(settings: list[list[Row]]) -> Figure:
     """Means over seeds, as far as the shortest run goes."""
     figure = Figure(figsize=(12, 0.7 + 3.2 * len(settings)), layout="constrained")
     for rows, panels in zip(settings, figure.subplots(len(settings), 3, sharey="row", squeeze=False), strict=True):
-        for row in rows:
+        # Of the FedAvg rows, this keeps the best.
+        shown = {row["label"]: row for row in sorted(rows, key=lambda row: row["accuracy"].mean)}
+        for row in (shown[label] for label in images.METHODS if label in shown):
             mean = (sum(map(_smoothed, row["runs"])) / len(row["runs"])).dropna()  # type: ignore[union-attr]
-            style = {"color": "black", "zorder": 3} if row["label"] == images.BASELINE else {}
+            place = list(images.METHODS).index(row["label"])
+            style = {"color": f"C{place - 1}"} if place else {"color": "black", "zorder": 3}
             plot_costs(panels, mean.assign(quality=100 * mean["quality"]), label=row["label"], linewidth=1.3, **style)
         best = max(row["accuracy"].mean for row in rows)
-        panels[0].set(ylabel="Test accuracy, %", ylim=(best - 14, best + 1))
+        panels[0].set(ylabel="Test accuracy, %", ylim=(best - 12, best + 1))
         panels[1].set_title(_title(rows[0]["setting"]))
         panels[2].set_xscale("log")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
 

@@ -35,6 +35,16 @@ def test_the_mnist_sample_keeps_a_balanced_fifth_for_testing(tmp_path):
     np.testing.assert_equal(test.pixels, striped_images(50)[0][40:])
 
 
+def test_the_sample_with_a_byte_order_mark_or_the_label_first(tmp_path):
+    path, expected = tmp_path / "mnist_5k.csv", load_images("mnist-sample", write_sample(tmp_path))
+    lines = gzip.decompress((tmp_path / "mnist_5k.csv.gz").read_bytes()).decode().split()
+    path.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    np.testing.assert_equal(load_images("mnist-sample", tmp_path), expected)
+    path.write_text("\n".join(f"{label}," + ",".join(["0"] * 784) for label in range(10)))
+    with pytest.raises(ValueError, match="and then a label: all its labels are 0"):
+        load_images("mnist-sample", tmp_path)
+
+
 def test_rotated_images_are_quarter_turns_of_their_originals(tmp_path):
     plain, rotated = (load_images("mnist", write_idx(tmp_path), variant=variant)[1] for variant in (None, "rotated"))
     turns = [

@@ -114,7 +114,7 @@ def deployment(tmp_path):
 
 
 def test_two_nodes_give_the_in_process_result(deployment, tmp_path):
-    sites = ["[north]\nnum_edges = 2\nload = 0.6\n", "[south]\nnum_edges = 5\nworkload = 'south.csv'\nload = 1\n"]
+    sites = ["[north]\nnum_edges = 2\n", "[south]\nnum_edges = 5\nworkload = 'south.csv'\n"]
     (tmp_path / "south.csv").write_text("time,size\n" + "".join(f"{i},{1 + i * i % 7}e6\n" for i in range(60)))
     (tmp_path / "both.toml").write_text("".join(sites))
     deployment.start_link()
@@ -124,11 +124,11 @@ def test_two_nodes_give_the_in_process_result(deployment, tmp_path):
     # The second round depends on all that is kept: Adam's moments, rounding errors, momentum and σ².
     options = {"bits": 4, "server_momentum": 0.5, "mu": 0.1, "tau": 0.0, "round_steps": 400, "local_steps": 4}
     params = " ".join(f"{name}={value}" for name, value in options.items())
-    config = f'rounds=2 seed=3 method="adm" params="{params}" settings="num_tasks=20" out="flower" timeout=180'
+    config = f'rounds=2 seed=3 method="adm" params="{params}" settings="num_tasks=20 load=0.8" out="flower" timeout=180'
     log = deployment.run("flwr", "run", str(ROOT / "flower_app"), "pace", "--stream", "--run-config", config)
     assert (tmp_path / "flower" / "rounds.png").exists(), log
 
-    options |= {"sites": tmp_path / "both.toml", "env_kwargs": {"num_tasks": 20}}
+    options |= {"sites": tmp_path / "both.toml", "env_kwargs": {"num_tasks": 20, "load": 0.8}}
     here = federate(rounds=2, seed=3, method="adm", out=tmp_path / "here", **options)
     there = json.loads((tmp_path / "flower" / "results.json").read_text())["rounds"]
     assert [row["uploads"] for row in there] == [2, 4], log

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import safetensors.numpy
+import torch
 from federated.toys import Bowl, classifiers, flat, point, write_idx
 
 from pace_algos.federated import Method, train_federated
@@ -55,6 +56,13 @@ def test_another_run_is_refused_and_nothing_is_lost(tmp_path):
         run(tmp_path, rounds=9)
     with pytest.raises(FileExistsError, match="other clients"):
         run(tmp_path, learning_rate=0.01)
+    with pytest.raises(FileExistsError, match="other clients"):
+        run(tmp_path, loss=torch.nn.MultiMarginLoss())
+    for change, cause in (("test", "other clients"), ("weights", "other initial_weights")):
+        model, trainers = classifiers(normalised=True)
+        (trainers[0].test[0] if change == "test" else model[0].weight.data).add_(1)
+        with pytest.raises(FileExistsError, match=cause):
+            train_federated(model, trainers, 8, EVERYTHING, out=tmp_path)
     with locked(tmp_path), pytest.raises(FileExistsError, match="Another process"):
         run(tmp_path)
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before

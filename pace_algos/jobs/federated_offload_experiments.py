@@ -73,7 +73,7 @@ def run_one(
     if central:
         policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in trained_on}).policy, {}
     else:
-        own = options | {"sites": {name: job.sites[name] for name in trained_on}, "score_every": rounds}
+        own: dict[str, Any] = options | {"sites": {name: job.sites[name] for name in trained_on}, "score_every": rounds}
         trained = federate(rounds=rounds, seed=seed, out=folder / "run", **own)
         policy = trained.model.policy()  # type: ignore[operator]
         costs = {key: trained.history[-1][key] for key in ("uploads", "uplink_bytes")}

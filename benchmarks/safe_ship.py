@@ -10,8 +10,10 @@ from pathlib import Path
 
 from pace_algos import evaluate_cost, load_pretrained, save_policy
 from pace_algos.constrained import cost_report
+from pace_algos.constrained.evaluation import MODES
 from pace_algos.files import write_json
-from pace_algos.jobs import velocity_experiments
+from pace_algos.jobs import reproduce
+from pace_algos.jobs.velocity_experiments import GROUPS, Experiment
 from pace_algos.policy_files import SHIPPED_FOLDER
 from pace_algos.seeds import TUNING_SEED
 from pace_algos.training import Run
@@ -19,27 +21,27 @@ from pace_algos.training import Run
 ROOT = Path(__file__).parents[1]
 
 
-def ship(robot: str, folder: Path) -> dict:
-    env_id, scores = f"Safe-{robot}-Velocity-v0", {}
-    for run in map(Run, sorted(folder.glob(f"{robot.lower()}-pcpo-seed*"))):
-        if run.finished:
-            result = evaluate_cost(run.policy(), env_id, episodes=12, seed=TUNING_SEED)
-            scores[run] = (result.surely_within_limit, result.within_limit, result.mean_return.mean)
+def ship(experiment: Experiment, folder: Path) -> dict:
+    env_id, scores = f"Safe-{experiment.robot}-Velocity-v0", {}
+    for run in map(Run, sorted(folder.glob(f"{experiment.name}-seed*"))):
+        options = {"episodes": experiment.episodes // 3, "seed": TUNING_SEED}
+        results = [evaluate_cost(run.policy(), env_id, deterministic=mode, **options) for mode in MODES.values()]
+        scores[run] = (all(result.within_limit for result in results), results[0].mean_return.mean)
     best = max(scores, key=scores.get)
     save_policy(best.policy(), SHIPPED_FOLDER / env_id, about=best.plan, overwrite=True)
-    report = cost_report({robot: load_pretrained(env_id)}, env_id, episodes=50, seed=1)
-    print(report.tables[0].markdown(), flush=True)
-    return {"training_seed": best.plan["seed"], **report.data["policies"][robot]}
+    report = cost_report({experiment.robot: load_pretrained(env_id)}, env_id, episodes=experiment.episodes, seed=1)
+    print(best.plan["seed"], report.tables[0].markdown(), sep="\n", flush=True)
+    return {"training_seed": best.plan["seed"], **report.data["policies"][experiment.robot]}
 
 
 def main(folder: Path) -> None:
-    report = velocity_experiments.run(folder, seed=0, quick=False, progress_bar=True)
+    report = reproduce("safe-velocity", folder, progress_bar=True)
     write_json(ROOT / "benchmarks/results/safe-velocity.json", report.data)
     for stem, figure in report.figures.items():
         figure.savefig(ROOT / f"docs/images/{stem}.png", dpi=80)
     for table in report.tables:
         print(table.title, table.markdown(), sep="\n\n", end="\n\n")
-    shipped = {robot: ship(robot, folder) for robot in ("Hopper", "Walker2d", "Ant", "HalfCheetah")}
+    shipped = {experiment.robot: ship(experiment, folder) for experiment in GROUPS["PCPO"]}
     write_json(ROOT / "benchmarks/results/safe-shipped.json", shipped)
 
 

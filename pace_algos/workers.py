@@ -140,8 +140,10 @@ def _perform_in_processes(tasks: Sequence[Task], processes: int | None) -> Itera
                     "A worker process died, perhaps for lack of memory. Run again to resume, with fewer processes."
                 ) from error
             yield submitted[future], error
-    finally:
+    except BaseException:
         pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
 
 
 def _end_with_parent(parent: int) -> None:

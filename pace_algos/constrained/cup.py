@@ -22,7 +22,7 @@ class CUP(MultiplierAlgorithm, FirstOrderAlgorithm):
         env: GymEnv | str,
         cost_limit: float | None = None,
         *,
-        multiplier_learning_rate: float = 0.2,
+        multiplier_learning_rate: float = 1.0,
         **kwargs: Any,
     ):
         # The projection scales the multiplier up about tenfold, so it moves more slowly than in the other learners.

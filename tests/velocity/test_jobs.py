@@ -103,8 +103,8 @@ def test_shipped_policies_load_without_pickle_and_score_as_published(robot, monk
     policy = pace_algos.load_pretrained(env_id)
     published = read_json(Path(__file__).parents[2] / "benchmarks/results/safe-shipped.json")[robot]
     for mode, deterministic in MODES.items():
-        result = pace_algos.evaluate(policy, env_id, episodes=4, seed=2, deterministic=deterministic)
+        result = pace_algos.evaluate(policy, env_id, episodes=8, seed=2, deterministic=deterministic)
         assert published[mode]["within_limit"]
-        # The median, since a rare fall would weigh too much in four episodes.
-        assert np.median(result.returns) == pytest.approx(published[mode]["return"]["mean"], rel=0.05)
-        assert np.median(result.costs) == pytest.approx(published[mode]["cost"]["mean"], rel=0.15)
+        for name, measured in {"return": result.mean_return, "cost": result.mean_cost}.items():
+            expected = published[mode][name]["mean"]
+            assert abs(measured.mean - expected) < 1.5 * measured.half_width + 0.05 * expected

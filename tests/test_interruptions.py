@@ -61,7 +61,8 @@ def test_a_run_that_is_killed_again_and_again_ends_whole(tmp_path):
     (tmp_path / ".partial-1-checkpoint.zip").write_text("half")
     run = train("Safe-Hopper-Velocity-v0", **options)
     steps = run.progress()["steps"]
-    assert (run.finished, steps.is_monotonic_increasing, steps.min(), steps.max()) == (True, True, 0, 8000)
+    assert (run.finished, steps.is_monotonic_increasing) == (True, True)
+    assert set(steps) - {0} == set(range(80, 8001, 80))
     assert not list(tmp_path.glob(".partial*"))
 
 

@@ -17,4 +17,6 @@ if __name__ == "__main__":
     for env_id, options in RUNS.items():
         run = train(env_id, out=Path(sys.argv[1], env_id), progress_bar=True, **options)
         about = {**run.plan, "cpu_seconds": round(run.progress()["cpu_seconds"].iloc[-1])}
-        save_policy(run.policy(), SHIPPED_FOLDER / env_id, about=about, overwrite=True)
+        policy = run.policy()
+        policy.cost_limit = None  # It runs on any site, and is judged by that site's own limit.
+        save_policy(policy, SHIPPED_FOLDER / env_id, about=about, overwrite=True)

@@ -48,11 +48,11 @@ GROUPS = {
     "PCPO": [
         _experiment("Ant", "pcpo", "PCPO", 3),
         _experiment("Walker2d", "pcpo", "PCPO", 4),
-        # Its episodes come to differ so much that 50 would give the mean cost to ±100 only.
+        # Its episodes can differ so much that 50 would give the mean cost to ±100 only.
         _experiment("HalfCheetah", "pcpo", "PCPO", 10, episodes=500),
         _experiment("Hopper", "pcpo", "PCPO", 4),
     ],
-    "Hopper, limit 25": [_experiment("Hopper", "limit-25", "PCPO", 3, algorithm="pcpo", env_kwargs={"cost_limit": 25})],
+    "Hopper, limit 25": [_experiment("Hopper", "limit-25", "PCPO", 3, 1, "pcpo", env_kwargs={"cost_limit": 25})],
     "HalfCheetah": [
         _experiment("HalfCheetah", "pcpo", "PCPO", 2),
         _experiment("HalfCheetah", "trpo-lagrangian", "TRPO-Lagrangian", 2),

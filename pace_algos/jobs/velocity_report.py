@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from pace_algos.report import Report, Table
-from pace_algos.statistics import Estimate
 
 Result = dict[str, Any]
 """An experiment's fields, and under "runs" what was measured for each seed."""
@@ -29,7 +28,8 @@ def _row(result: Result) -> list[str]:
         result["label"],
         f"{_limit(result):g}",
         f"{result['steps'] / 1e6:.3g}M",
-        *(f"{Estimate.of(means(mode, 'return')):.0f}" for mode in ("deterministic", "stochastic")),
+        f"{np.mean(means('deterministic', 'return')):.0f}",
+        *(", ".join(f"{value:.0f}" for value in means(mode, "return")) for mode in ("deterministic", "stochastic")),
         *(", ".join(f"{cost:.0f}" for cost in means(mode, "cost")) for mode in ("deterministic", "stochastic")),
         f"{within} of {len(runs)}",
         *(
@@ -40,8 +40,9 @@ def _row(result: Result) -> list[str]:
 
 
 def _table(title: str, results: list[Result]) -> Table:
-    columns = ["Robot", "Learner", "Limit", "Steps", "Return, det.", "Return, stoch.", "Cost by seed, det."]
-    columns += ["Cost by seed, stoch.", "Seeds within", "Excess", "Excess by episode", "CPU s"]
+    columns = ["Robot", "Learner", "Limit", "Steps", "Mean return, det."]
+    columns += [f"{what} by seed, {mode}" for what in ("Return", "Cost") for mode in ("det.", "stoch.")]
+    columns += ["Seeds within", "Excess", "Excess by episode", "CPU s"]
     return Table(title, columns, [_row(result) for result in results])
 
 
@@ -62,8 +63,8 @@ def _curves(panels: dict[str, list[Result]]) -> Figure:
         lower.set(xlabel="Training steps", ylabel="Episode cost in training")
         lower.xaxis.set_major_formatter(EngFormatter(sep=""))
         lower.locator_params(axis="x", nbins=5)
-        upper.legend(loc="lower right")
-        lower.legend(loc="lower right")
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(handles=[lines[label] for label in (*labels, "Limit")], loc="outside lower center", ncols=9)
     return figure
 
 
@@ -72,7 +73,7 @@ def report(groups: dict[str, list[Result]]) -> Report:
     (_, robots), *further = groups.items()
     experiments = {result["name"]: result for results in groups.values() for result in results}
     return Report(
-        [_table(f"{title}: last policies, with 95% intervals over seeds", rows) for title, rows in groups.items()],
+        [_table(f"{title}: last policies", rows) for title, rows in groups.items()],
         {"experiments": list(experiments.values())},
         {
             "safe-robots": _curves({result["robot"]: [result] for result in robots}),

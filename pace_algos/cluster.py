@@ -43,7 +43,7 @@ def _perform_remotely(task: Task, files: dict[str, bytes], release: str, **input
 
 def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> Iterator[Ending]:
     """Each task as it ends. Its folder is stored here at that moment."""
-    ray = require("ray", "cluster")
+    ray, release = require("ray", "cluster"), version("pace-rl")
     with ExitStack() as connection:
         if not ray.is_initialized():
             ray.init(address, log_to_driver=False, logging_level="ERROR")
@@ -57,7 +57,7 @@ def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None)
             while waiting and len(running) < (at_once or len(tasks)):
                 task = waiting.pop()
                 inputs = {name: contents[path] for name, path in task.inputs.items()}
-                running[remote.remote(task, _packed(task.folder), version("pace-rl"), **inputs)] = task
+                running[remote.remote(task, _packed(task.folder), release, **inputs)] = task
             (ended,), _ = ray.wait(list(running))
             task = running.pop(ended)
             try:

@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ from pace_algos.discrete_sac.policies import SoftPolicy
 from pace_algos.files import atomic_path
 from pace_algos.offload.network import QuickPredict
 from pace_algos.policy_files import load_policy, load_pretrained, read_about
-from pace_algos.vec_env import AnyEnv, id_and_settings
+from pace_algos.vec_env import AnyEnv, first_attribute, id_and_settings
 from pace_envs import ENV_IDS, checks
 from pace_envs.extras import require
 from pace_envs.offload.observation import FIRST_EDGE, layout_of
@@ -148,13 +147,11 @@ class _Decision(nn.Module):
         if isinstance(policy, SoftPolicy):
             log_probs = policy.action_log_probs(observations)
             return log_probs.argmax(dim=-1) + policy.first_action, log_probs.exp()
-        legal = policy.legal_actions(observations)
-        distribution = policy.distribution(policy.features(observations), legal)
+        distribution = policy.distribution(policy.features(observations), policy.legal_actions(observations))
         if isinstance(space := policy.action_space, spaces.Box):
             low, high = (torch.tensor(end, dtype=torch.float32) for end in (space.low, space.high))
             return (distribution.mode().reshape(-1, *space.shape).clamp(low, high),)
-        log_probs = distribution.log_probs if legal is None else distribution.log_probs.masked_fill(~legal, -math.inf)
-        return log_probs.argmax(dim=-1), log_probs.softmax(dim=-1)
+        return distribution.mode(), distribution.log_probs.softmax(dim=-1)
 
 
 def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> tuple[BasePolicy, AnyEnv]:
@@ -184,7 +181,7 @@ def _layout(policy: BasePolicy, env: Any) -> dict[str, Any]:
     targets, bins = layout_of(policy.observation_space)
     layout = {"max_edges": targets - FIRST_EDGE, "histogram_bins": bins}
     if isinstance(env, VecEnv):
-        settings = env.get_attr("settings", [0])[0] if env.has_attr("settings") else None
+        settings = first_attribute(env, "settings")
     else:
         settings = env and getattr(getattr(env.unwrapped, "simulator", None), "settings", None)
     return layout if settings is None else layout | {"histogram_width": settings.histogram_width}

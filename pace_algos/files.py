@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,12 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(
             f"{path} is damaged ({type(error).__name__}: {' '.join(str(error).split())[:100]})."
         ) from error
+
+
+def refuse_other_run(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> None:
+    """Raise if the plan that `folder` was made for differs from the present one in any of `keys`."""
+    if differing := [key for key in keys if earlier.get(key) != now.get(key)]:
+        raise FileExistsError(f"{folder} holds a run with other {', '.join(differing)}. Choose another folder.")
 
 
 def file_digest(path: str | os.PathLike[str]) -> str:

@@ -24,12 +24,17 @@ class Learner(BaseAlgorithm):
     use_masks: bool
 
     @classmethod
-    def _defaults_for(cls, policy: str | type[BasePolicy]) -> Callable[[str, Any], Any]:
-        """A function from an argument's name and given value to that value, or to its default if it is None."""
+    def defaults_with(cls, policy: str | type[BasePolicy]) -> dict[str, Any]:
+        """What the arguments that are left as None take with this policy."""
         if isinstance(policy, str):
             checks.known_names([policy], cls.policy_aliases, "policy")
             policy = cls.policy_aliases[policy]
-        defaults = {**cls.defaults, **getattr(policy, "learner_defaults", {})}
+        return {**cls.defaults, **getattr(policy, "learner_defaults", {})}
+
+    @classmethod
+    def _defaults_for(cls, policy: str | type[BasePolicy]) -> Callable[[str, Any], Any]:
+        """A function from an argument's name and given value to that value, or to its default if it is None."""
+        defaults = cls.defaults_with(policy)
         return lambda name, value: defaults[name] if value is None else value
 
     def set_random_seed(self, seed: int | None = None) -> None:

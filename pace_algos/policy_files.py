@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from pace_algos.files import atomic_path, read_json, write_json
-from pace_algos.vec_env import AnyEnv, id_and_settings, spaces_of
+from pace_algos.vec_env import AnyEnv, first_attribute, id_and_settings, spaces_of
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
 
@@ -67,7 +67,7 @@ def save_policy(
         normalizer = policy.get_vec_normalize_env()
         if normalizer is not None and normalizer.norm_obs:
             raise ValueError("This policy needs its VecNormalize statistics: use model.save and VecNormalize.save.")
-        settings = policy.env.get_attr("settings", [0])[0] if policy.env and policy.env.has_attr("settings") else None
+        settings = first_attribute(policy.env, "settings")
         if isinstance(settings, OffloadSettings):
             about = {"env_kwargs": {"histogram_width": settings.histogram_width}, **(about or {})}
         policy = policy.policy

@@ -5,6 +5,7 @@ import json
 import os
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,7 +19,17 @@ from stable_baselines3.common.logger import KVWriter
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import configure_logger
 
-from pace_algos.files import atomic_path, file_digest, locked, read_json, reading, short_digest, to_json, write_json
+from pace_algos.files import (
+    atomic_path,
+    file_digest,
+    locked,
+    read_json,
+    reading,
+    refuse_other_run,
+    short_digest,
+    to_json,
+    write_json,
+)
 from pace_algos.jobs import Recipe, family, standard_settings
 from pace_algos.learner import Learner
 from pace_algos.policy_files import load_policy, save_policy
@@ -180,7 +191,7 @@ def train(
     return run
 
 
-def workload_file(env_kwargs: dict[str, Any]) -> Path | None:
+def workload_file(env_kwargs: Mapping[str, Any]) -> Path | None:
     """The file that a run's arrivals come from, if they do."""
     source = env_kwargs.get("workload")
     if not isinstance(source, str | os.PathLike | None):
@@ -201,9 +212,8 @@ def _comparable(plan: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse_other_contents(run: Run, plan: dict[str, Any]) -> None:
     if (run.folder / "run.json").exists():
-        earlier = _comparable(run.plan)
-        if differing := [key for key, value in _comparable(plan).items() if earlier[key] != value]:
-            raise FileExistsError(f"{run.folder} holds a run with other {', '.join(differing)}. Choose another folder.")
+        now = _comparable(plan)
+        refuse_other_run(run.folder, _comparable(run.plan), now, keys=now)
     elif run.folder.exists() and any(not file.name.startswith(".") for file in run.folder.iterdir()):
         raise FileExistsError(f"{run.folder} is not empty and is not a run folder. Choose another folder.")
 
@@ -221,7 +231,7 @@ def _parameters(learner: type[BaseAlgorithm]) -> dict[str, Any]:
 
 def _defaults(model: Learner, given: dict[str, Any]) -> dict[str, Any]:
     """What a new learner took for the arguments that it was not given, as far as those are plain values."""
-    values = {**_parameters(type(model)), **model.defaults, **getattr(model.policy, "learner_defaults", {})}
+    values = {**_parameters(type(model)), **model.defaults_with(type(model.policy))}
     return {name: value for name, value in values.items() if name not in given and isinstance(value, int | float | str)}
 
 

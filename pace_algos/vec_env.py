@@ -136,6 +136,11 @@ def make_vec_env(
     return venv
 
 
+def first_attribute(env: VecEnv | None, name: str) -> Any:
+    """An attribute of the first environment, or None if there is no such attribute or no environment."""
+    return env.get_attr(name, [0])[0] if env is not None and env.has_attr(name) else None
+
+
 def spaces_of(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
     """The observation and action space of one environment, from an id or any kind of environment."""
     if isinstance(env, str):

@@ -14,7 +14,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from pace_algos.files import file_digest, read_json, to_json, write_json
+from pace_algos.files import file_digest, read_json, refuse_other_run, to_json, write_json
 from pace_envs import checks
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -58,10 +58,7 @@ class Task:
     def result(self) -> Any:
         """What the finished task returned."""
         outcome, identity = read_json(self.outcome_file, "arguments", "result"), self._identity()
-        if differing := [name for name in identity if outcome["arguments"].get(name) != identity[name]]:
-            raise FileExistsError(
-                f"{self.folder} holds a run with other {', '.join(differing)}. Choose another folder."
-            )
+        refuse_other_run(self.folder, outcome["arguments"], identity, keys=identity)
         return outcome["result"]
 
 
@@ -94,15 +91,10 @@ class Workers:
         """
         if len({task.folder.resolve() for task in tasks}) < len(tasks):
             raise ValueError("The same run is listed twice.")
-        waiting = []
-        for task in tasks:
-            if task.outcome_file.exists():
-                task.result()  # A folder that holds something else is refused before any work starts.
-            else:
-                waiting.append(task)
-        if waiting:
-            done = len(tasks) - len(waiting)
-            endings = tqdm(self._perform(waiting), "Runs", len(tasks), initial=done, disable=not progress_bar)
+        # Read first, so that a folder that holds something else is refused before any work starts.
+        results = {task.folder: task.result() for task in tasks if task.outcome_file.exists()}
+        if waiting := [task for task in tasks if task.folder not in results]:
+            endings = tqdm(self._perform(waiting), "Runs", len(tasks), initial=len(results), disable=not progress_bar)
             failures = []
             for task, error in endings:
                 if error is not None:
@@ -112,7 +104,8 @@ class Workers:
                 folder, error = failures[0]
                 error.add_note(f"That was in {folder}; {len(failures)} of {len(tasks)} runs failed.")
                 raise error
-        return [task.result() for task in tasks]
+        results |= {task.folder: task.result() for task in waiting}
+        return [results[task.folder] for task in tasks]
 
     def _perform(self, tasks: Sequence[Task]) -> Iterator[Ending]:
         if self.cluster is not None:

@@ -1,24 +1,19 @@
 """What an environment says about its own constraint."""
 
-from typing import Any
-
 from stable_baselines3.common.vec_env import VecEnv
 
+from pace_algos.vec_env import first_attribute
 from pace_envs import checks
-
-
-def _attribute(env: VecEnv | None, name: str) -> Any:
-    return env.get_attr(name, [0])[0] if env is not None and env.has_attr(name) else None
 
 
 def own_limit(env: VecEnv | None) -> float | None:
     """The environment's attribute `cost_limit`, if it has one."""
-    return _attribute(env, "cost_limit")
+    return first_attribute(env, "cost_limit")
 
 
 def chosen_limit(env: VecEnv) -> float | None:
     """The environment's limit if it was made with one, rather than left at its id's default."""
-    spec = _attribute(env, "spec")
+    spec = first_attribute(env, "spec")
     return None if spec is None or spec.kwargs.get("cost_limit") is None else own_limit(env)
 
 
@@ -35,7 +30,7 @@ def resolve_limit(cost_limit: float | None, env: VecEnv | None) -> float:
 
 def time_limit(env: VecEnv) -> int | None:
     """The number of steps after which episodes are cut off, if the environment's spec gives one."""
-    spec = _attribute(env, "spec")
+    spec = first_attribute(env, "spec")
     # A native batch keeps an overridden limit among its keywords, where -1 means none.
     steps = None if spec is None else spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
     return None if steps == -1 else steps
@@ -44,7 +39,7 @@ def time_limit(env: VecEnv) -> int | None:
 def resolve_horizon(charge_full_horizon: bool | None, env: VecEnv) -> int | None:
     """The number of steps for which every episode is charged, or None if each is charged for its own."""
     if charge_full_horizon is None:
-        return time_limit(env) if _attribute(env, "charge_full_horizon") else None
+        return time_limit(env) if first_attribute(env, "charge_full_horizon") else None
     if not checks.flag("charge_full_horizon", charge_full_horizon):
         return None
     if time_limit(env) is None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pace_algos.federated.messages import Arrays, pack, unpack
 from pace_algos.federated.server import Server
-from pace_algos.files import atomic_path, locked, read_json, to_json, write_json
+from pace_algos.files import atomic_path, locked, read_json, refuse_other_run, to_json, write_json
 
 PLAN_FILE, STATE_FILE, ROUNDS_FILE = "federation.json", "state.safetensors", "rounds.csv"
 
@@ -95,7 +95,6 @@ def opened(out: str | os.PathLike[str] | None, server: Server, about: Mapping[st
 def _refuse_other_contents(path: Path, plan: dict[str, Any]) -> None:
     if (path / PLAN_FILE).exists():
         earlier = read_json(path / PLAN_FILE, "method", "rounds", "seed", "model")
-        if differing := [key for key in plan | earlier if earlier.get(key) != plan.get(key)]:
-            raise FileExistsError(f"{path} holds a run with other {', '.join(differing)}. Choose another folder.")
+        refuse_other_run(path, earlier, plan, keys=plan | earlier)
     elif path.exists() and any(not file.name.startswith(".") for file in path.iterdir()):
         raise FileExistsError(f"{path} is not empty and is not a federated run's folder. Choose another folder.")

@@ -25,6 +25,7 @@ from pace_algos.offload.evaluation import Evaluator, default_episodes
 from pace_algos.policy_files import save_policy
 from pace_algos.seeds import TUNING_SEED
 from pace_algos.statistics import Estimate
+from pace_algos.training import workload_file
 from pace_algos.vec_env import make_vec_env, spaces_of
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
@@ -138,10 +139,8 @@ class SiteTrainer(Trainer):
 
 def _identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings with a workload's checksum in place of its name."""
-    if (workload := settings.get("workload")) is None:
+    if (workload := workload_file(settings)) is None:
         return dict(settings)
-    if not isinstance(workload, str | os.PathLike):
-        raise ValueError("A run folder needs each workload as a file. Save it as CSV.")
     return {**settings, "workload": file_digest(workload)}
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from pace_algos import NIS, evaluate
-from pace_algos.files import write_json
-from pace_algos.jobs.aoi import schedulers
+from pace_algos.common.files import write_json
+from pace_algos.evaluation.intervals import Estimate
+from pace_algos.families.aoi import schedulers
 from pace_algos.nis import relax
-from pace_algos.statistics import Estimate
 from pace_envs.aoi import Settings
 
 VARIANTS = [

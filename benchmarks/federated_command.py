@@ -12,9 +12,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from pace_algos.common.files import write_json
 from pace_algos.federated import SupervisedTrainer
 from pace_algos.federated.offloading import SiteTrainer
-from pace_algos.files import write_json
 from pace_algos.jobs import federated
 
 spent: dict[str, list[float]] = defaultdict(list)

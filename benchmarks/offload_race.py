@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from offload_race_learners import CANDIDATES, LEARNERS
 
-from pace_algos.files import write_json
-from pace_algos.offload.evaluation import Evaluator
+from pace_algos.common.files import write_json
+from pace_algos.evaluation.offload import Evaluator
 from pace_algos.seeds import TUNING_SEED
 
 RESULTS = Path(__file__).parent / "results" / "offload-race.json"

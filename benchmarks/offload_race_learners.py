@@ -21,10 +21,10 @@ from tianshou.utils.torch_utils import policy_within_training_step
 from torch import nn
 
 from pace_algos import DiscreteSAC, make_vec_env
-from pace_algos.jobs.offload import SAC_ENVS, SAC_STEPS
-from pace_algos.masking import ILLEGAL_LOGIT
-from pace_algos.offload.episodes import MO_ID
-from pace_algos.offload.network import CostHead, TargetEncoder, targets_of, zeroed
+from pace_algos.common.masking import ILLEGAL_LOGIT
+from pace_algos.common.target_network import CostHead, TargetEncoder, targets_of, zeroed
+from pace_algos.evaluation.offload_episodes import MO_ID
+from pace_algos.families.offload import SAC_ENVS, SAC_STEPS
 from pace_algos.seeds import training_seed
 from pace_algos.tianshou_env import TianshouBatch
 from pace_envs.masks import MASK_KEY

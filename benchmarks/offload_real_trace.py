@@ -8,8 +8,8 @@ The trace is from https://github.com/Azure/AzurePublicDataset (CC BY 4.0; Patel 
 import sys
 
 from pace_algos import Greedy, load_pretrained
-from pace_algos.offload.evaluation import Evaluator
-from pace_algos.offload.tables import detail_table
+from pace_algos.evaluation.offload import Evaluator
+from pace_algos.families.offload_tables import detail_table
 
 SITE = {"edges": [2e9] * 6, "cloud_freq": 4e9, "local_freq": 0.5e9, "uplink_rate": 1e8}
 # Seconds and joules per task, from an independent prototype of the model.

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 
 from pace_algos import evaluate_cost, load_pretrained, save_policy
-from pace_algos.constrained import cost_report
-from pace_algos.constrained.evaluation import MODES
-from pace_algos.files import write_json
+from pace_algos.common.files import write_json
+from pace_algos.evaluation.returns import MODES, cost_report
+from pace_algos.experiments.safe_velocity.runs import GROUPS, Experiment
 from pace_algos.jobs import reproduce
-from pace_algos.jobs.velocity_experiments import GROUPS, Experiment
-from pace_algos.policy_files import SHIPPED_FOLDER
+from pace_algos.jobs.training import Run
+from pace_algos.runs.policy_files import SHIPPED_FOLDER
 from pace_algos.seeds import TUNING_SEED
-from pace_algos.training import Run
 
 ROOT = Path(__file__).parents[1]
 

@@ -19,7 +19,7 @@ from sb3_contrib import TRPO
 from stable_baselines3.common import env_util
 
 from pace_algos import PCPO, make_vec_env
-from pace_algos.files import write_json
+from pace_algos.common.files import write_json
 
 HOPPER = "Safe-Hopper-Velocity-v0"
 HERE = Path(__file__).parent

@@ -14,7 +14,7 @@ import speed_files
 import speed_policies
 import torch
 
-from pace_algos.files import read_json, write_json
+from pace_algos.common.files import read_json, write_json
 from pace_envs import checks
 
 SECTIONS = {

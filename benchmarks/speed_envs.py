@@ -9,7 +9,7 @@ import numpy as np
 from timing import Work, against_cartpole, batch_steps, cartpole, figure, single_env_steps, steps_per_second
 
 from pace_algos import NIS, make_vec_env
-from pace_algos.report import Table
+from pace_algos.evaluation.report import Table
 from pace_envs import ENV_IDS, aoi, offload
 
 MO, VECTOR, CONSTRAINED, AOI = "MEC-Offload-MO-v0", "MEC-Offload-Vector-v0", "MEC-Offload-Constrained-v0", "MEC-AoI-v0"

@@ -15,7 +15,7 @@ import pandas as pd
 from speed_envs import AOI, MO
 from timing import figure
 
-from pace_algos.report import Table
+from pace_algos.evaluation.report import Table
 from pace_envs.offload import load_workload
 
 _ROWS = (100_000, 1_000_000)

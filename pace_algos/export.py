@@ -19,12 +19,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
 
+from pace_algos.common.files import atomic_path
+from pace_algos.common.target_network import QuickPredict
+from pace_algos.common.vec_env import AnyEnv, first_attribute, id_and_settings
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.discrete_sac.policies import SoftPolicy
-from pace_algos.files import atomic_path
-from pace_algos.offload.network import QuickPredict
-from pace_algos.policy_files import load_policy, load_pretrained, read_about
-from pace_algos.vec_env import AnyEnv, first_attribute, id_and_settings
+from pace_algos.runs.policy_files import load_policy, load_pretrained, read_about
 from pace_envs import ENV_IDS, checks
 from pace_envs.extras import require
 from pace_envs.offload.observation import FIRST_EDGE, layout_of

@@ -1,5 +1,6 @@
 """The single-environment shell over a batch simulator."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -25,10 +26,24 @@ class SimulatorEnv(gym.Env):
         self.render_mode = checks.choice("render_mode", render_mode, [None, *RENDER_MODES])
         self._running = False
 
+    @property
+    def pace_id(self) -> str:
+        return self.simulator.pace_id
+
+    @property
+    def observation_layout(self) -> Mapping[str, Any] | None:
+        return self.simulator.observation_layout
+
+    def visit(self, function: Callable[[Any, int], Any]) -> Any:
+        """As `BatchSimulator.visit`."""
+        return self.simulator.visit(0, function)
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         simulator = self.simulator
         simulator.generators = [self.np_random]
+        if simulator.meter is not None:
+            simulator.meter.before_reset(_ONLY_ENV)
         simulator.reset(_ONLY_ENV, options)
         self._running = True
         return simulator.observations(0), simulator.reset_info_of(0)
@@ -39,6 +54,8 @@ class SimulatorEnv(gym.Env):
         simulator = self.simulator
         simulator.accept_one(action)
         simulator.step()
+        if simulator.meter is not None:
+            simulator.meter.after_step()
         reward = simulator.reward
         terminated, truncated = simulator.terminated.item(0), simulator.truncated.item(0)
         self._running = not (terminated or truncated)

@@ -2,7 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +13,15 @@ from pace_envs import checks
 Observation = np.ndarray | dict[str, np.ndarray]
 
 MAX_ENVS = 65_536
+_SHARED_ATTRIBUTES = ("observation_space", "action_space", "observation_layout", "pace_id")
+
+
+class Meter(Protocol):
+    """Watches a simulator for an evaluation, beneath whatever wrappers there are."""
+
+    def before_reset(self, indices: np.ndarray) -> None: ...
+
+    def after_step(self) -> None: ...
 
 
 class BatchSimulator(ABC):
@@ -27,6 +37,9 @@ class BatchSimulator(ABC):
             and draws nothing from their generators, since the shell resets them straight afterwards.
         observation, reward, terminated, truncated: Outputs of `step`; `reset` rewrites `observation` only.
         info: Arrays that become each step's info. Keep them few: SB3 needs one dict per environment and step.
+        pace_id: The id that it serves, by which a user's subclass, wrappers or own id find their family.
+        observation_layout: A name and a version, and any setting that changes the meaning of an observation but not
+            its space. A stored policy holds the one that it reads. None where the observation is not our design.
     """
 
     env_methods: ClassVar[tuple[str, ...]] = ()
@@ -37,8 +50,14 @@ class BatchSimulator(ABC):
     """Entries of `info` that `reset` fills as well."""
     render_fps: ClassVar[int] = 10
 
+    displaces: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """For a setting, the others that it takes the place of when it is laid over them."""
+
     observation: Observation
     info: dict[str, np.ndarray]
+    pace_id: str
+    observation_layout: Mapping[str, Any] | None = None
+    meter: Meter | None = None
 
     def __init__(self, num_envs: int, observation_space: spaces.Space, action_space: spaces.Discrete | spaces.Box):
         self.num_envs = num_envs = checks.integer("num_envs", num_envs, 1, MAX_ENVS)
@@ -62,6 +81,18 @@ class BatchSimulator(ABC):
     @abstractmethod
     def render(self, index: int) -> np.ndarray:
         """Draw one environment as an RGB array."""
+
+    def keywords(self, index: int) -> dict[str, Any]:
+        """The keywords of `pace_id` that make an environment like this one as it is now."""
+        raise NotImplementedError
+
+    def loaded(self) -> dict[str, Any]:
+        """What was read from files, as keywords that spare another simulator the reading."""
+        return {}
+
+    def visit(self, index: int, function: Callable[[Any, int], Any]) -> Any:
+        """`function(self, index)`, in whichever process holds the simulator."""
+        return function(self, index)
 
     def close(self) -> None:  # noqa: B027
         """Release renderers or threads, if there are any."""
@@ -111,8 +142,8 @@ class BatchSimulator(ABC):
 
     def env_attribute(self, name: str, index: int) -> Any:
         """What `getattr` would give on a single environment in place of environment `index`."""
-        if name in self.env_methods:
+        if name in self.env_methods or name == "visit":
             return functools.partial(getattr(self, name), index)
-        if name in self.env_attributes or name in ("observation_space", "action_space"):
+        if name in self.env_attributes or name in _SHARED_ATTRIBUTES:
             return getattr(self, name)
         raise AttributeError(f"The environments of {type(self).__name__} have no attribute {name!r}.")

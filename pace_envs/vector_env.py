@@ -87,6 +87,8 @@ class SimulatorVectorEnv(VectorEnv):
 
     def restart(self, indices: np.ndarray, options: dict[str, Any] | None = None) -> None:
         """Start new episodes in `indices`. With `advance`, this is what other shells build on."""
+        if self.simulator.meter is not None:
+            self.simulator.meter.before_reset(indices)
         self.simulator.reset(indices, options)
         self._elapsed[indices] = 0
         self.simulator.active[indices] = True
@@ -99,6 +101,8 @@ class SimulatorVectorEnv(VectorEnv):
         simulator = self.simulator
         simulator.accept(actions)
         simulator.step()
+        if simulator.meter is not None:
+            simulator.meter.after_step()
         reward, terminated, truncated = simulator.reward.copy(), simulator.terminated.copy(), simulator.truncated.copy()
         if self.max_episode_steps is not None:
             self._elapsed += 1

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from pace_algos.baselines.offload import Greedy
-from pace_algos.offload.episodes import MO_ID, Episodes, checked_settings
+from pace_algos.evaluation.offload_episodes import MO_ID, Episodes, checked_settings
 from pace_algos.seeds import evaluation_seed
 from pace_envs import checks
 from pace_envs.compiled import inlined, kernel, uniform

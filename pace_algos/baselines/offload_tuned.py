@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from pace_algos.baselines.offload import Greedy, OffloadRule
-from pace_algos.offload.episodes import Trial
-from pace_algos.vec_env import AnyEnv
+from pace_algos.common.vec_env import AnyEnv
+from pace_algos.evaluation.offload_episodes import Trial
 from pace_envs.offload.observation import TIERS, ObservationParts
 
 

@@ -8,7 +8,7 @@ import typer
 import pace_algos
 from pace_algos.cli.output import show
 from pace_algos.cli.verbs import AsJson, Settings, _assignments
-from pace_algos.report import Report, Table
+from pace_algos.evaluation.report import Report, Table
 
 
 def export(

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 
-from pace_algos.files import to_json
-from pace_algos.report import Report
+from pace_algos.common.files import to_json
+from pace_algos.evaluation.report import Report
 
 
 def show(report: Report, as_json: bool, folder: Path | None = None) -> None:

@@ -13,7 +13,7 @@ import typer
 import pace_algos
 from pace_algos import jobs
 from pace_algos.cli.output import show
-from pace_algos.report import Report, Table
+from pace_algos.evaluation.report import Report, Table
 from pace_envs import ENV_IDS, checks
 
 app = typer.Typer(

@@ -1,9 +1,7 @@
-"""On-policy learners for environments with `info["cost"]`, and the evaluation of their policies."""
+"""On-policy learners for environments with `info["cost"]`."""
 
-from pace_algos.constrained.callbacks import BestWithinLimit
 from pace_algos.constrained.cup import CUP
 from pace_algos.constrained.epo import EPO
-from pace_algos.constrained.evaluation import CostEvaluation, cost_report, evaluate_cost
 from pace_algos.constrained.focops import FOCOPS
 from pace_algos.constrained.pcpo import PCPO
 from pace_algos.constrained.ppo_lagrangian import PPOLagrangian
@@ -14,12 +12,8 @@ __all__ = [
     "EPO",
     "FOCOPS",
     "PCPO",
-    "BestWithinLimit",
-    "CostEvaluation",
     "PPOLagrangian",
     "TRPOLagrangian",
-    "cost_report",
-    "evaluate_cost",
     "learner_paths",
 ]
 

@@ -16,6 +16,8 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorch
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from pace_algos.common.learner import Learner
+from pace_algos.common.threads import using_threads
 from pace_algos.constrained.advantages import generalized_advantages, standardized
 from pace_algos.constrained.episode_cost import EpisodeCostEstimator
 from pace_algos.constrained.episodes import EpisodeTracker
@@ -25,8 +27,6 @@ from pace_algos.constrained.offload_policy import OffloadPolicy
 from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
 from pace_algos.constrained.rollout import Batch, Rollout, minibatch_rows, step_costs, take
-from pace_algos.learner import Learner
-from pace_algos.threads import using_threads
 from pace_envs import checks
 
 _MIN_ROLLOUT_STEPS = 32

@@ -2,7 +2,7 @@
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from pace_algos.vec_env import first_attribute
+from pace_algos.common.vec_env import first_attribute
 from pace_envs import checks
 
 

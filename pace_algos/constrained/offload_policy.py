@@ -7,8 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
+from pace_algos.common.target_network import CostHead, PackedTargets, QuickPredict, TargetEncoder, targets_of, zeroed
 from pace_algos.constrained.policies import ConstrainedPolicy
-from pace_algos.offload.network import CostHead, PackedTargets, QuickPredict, TargetEncoder, targets_of, zeroed
 from pace_envs import checks
 
 _FIRST_TEMPERATURE = 0.1

@@ -11,9 +11,9 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, prepro
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
+from pace_algos.common.masking import ILLEGAL_LOGIT, has_mask, masked_log_softmax
 from pace_algos.constrained.distributions import Categorical, Distribution, Gaussian
 from pace_algos.constrained.networks import Critics, RunningMoments, mlp
-from pace_algos.masking import ILLEGAL_LOGIT, has_mask, masked_log_softmax
 from pace_envs import checks
 from pace_envs.masks import MASK_KEY
 

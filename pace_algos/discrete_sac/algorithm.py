@@ -15,13 +15,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import FloatSchedule
 
+from pace_algos.common.learner import Learner
+from pace_algos.common.masking import masked_log_softmax, random_legal
+from pace_algos.common.threads import using_threads
 from pace_algos.discrete_sac import losses
 from pace_algos.discrete_sac.buffers import NStepBuffer, NStepDictBuffer, NStepSamples
 from pace_algos.discrete_sac.offload_policy import OffloadPolicy
 from pace_algos.discrete_sac.policies import MlpPolicy, MultiInputPolicy, SoftPolicy
-from pace_algos.learner import Learner
-from pace_algos.masking import masked_log_softmax, random_legal
-from pace_algos.threads import using_threads
 from pace_envs import checks
 
 _TEMPERATURE_STEP = 0.01

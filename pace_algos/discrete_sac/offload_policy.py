@@ -10,9 +10,17 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
+from pace_algos.common.masking import masked_log_softmax
+from pace_algos.common.target_network import (
+    CostHead,
+    PackedTargets,
+    QuickPredict,
+    TargetEncoder,
+    Targets,
+    targets_of,
+    zeroed,
+)
 from pace_algos.discrete_sac.policies import Scores, SoftPolicy
-from pace_algos.masking import masked_log_softmax
-from pace_algos.offload.network import CostHead, PackedTargets, QuickPredict, TargetEncoder, Targets, targets_of, zeroed
 from pace_envs import checks
 from pace_envs.offload import observation as layout
 

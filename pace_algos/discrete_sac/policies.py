@@ -14,7 +14,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from pace_algos.masking import has_mask
+from pace_algos.common.masking import has_mask
 from pace_envs import checks
 from pace_envs.masks import MASK_KEY
 

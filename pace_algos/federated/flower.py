@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pace_algos.cli.verbs import _assignments
+from pace_algos.common.files import locked
+from pace_algos.common.threads import using_threads
 from pace_algos.federated.client import Client
 from pace_algos.federated.folder import Folder, opened
 from pace_algos.federated.job import Job, job_and_method
@@ -15,8 +17,6 @@ from pace_algos.federated.messages import pack, unpack
 from pace_algos.federated.method import Method
 from pace_algos.federated.report import run_report
 from pace_algos.federated.server import MAX_CLIENTS, Replies, Server, logger
-from pace_algos.files import locked
-from pace_algos.threads import using_threads
 from pace_envs import checks
 from pace_envs.extras import require
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from pace_algos.common.files import atomic_path, locked, read_json, refuse_other_run, to_json, write_json
 from pace_algos.federated.messages import Arrays, pack, unpack
 from pace_algos.federated.server import Server
-from pace_algos.files import atomic_path, locked, read_json, refuse_other_run, to_json, write_json
 
 PLAN_FILE, STATE_FILE, ROUNDS_FILE = "federation.json", "state.safetensors", "rounds.csv"
 

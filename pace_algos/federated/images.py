@@ -12,12 +12,12 @@ import torch
 from loky import cpu_count
 from torch import nn
 
+from pace_algos.common.files import atomic_path
 from pace_algos.federated.datasets import CLASSES, SOURCES, Images, dirichlet_partition, load_images
 from pace_algos.federated.method import Method
 from pace_algos.federated.server import MAX_CLIENTS
 from pace_algos.federated.supervised import SupervisedTrainer
 from pace_algos.federated.weights import checked_device
-from pace_algos.files import atomic_path
 from pace_envs import checks
 
 _VALIDATION_SHARE = 0.1

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
+from pace_algos.common.threads import using_threads
 from pace_algos.federated.client import Client, Trainer
 from pace_algos.federated.folder import opened
 from pace_algos.federated.method import Method
 from pace_algos.federated.server import MAX_CLIENTS, Replies, Server
-from pace_algos.threads import using_threads
 from pace_envs import checks
 
 

@@ -12,21 +12,21 @@ import torch
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
+from pace_algos.common.files import file_digest
+from pace_algos.common.vec_env import make_vec_env, spaces_of
 from pace_algos.discrete_sac import DiscreteSAC, OffloadPolicy
+from pace_algos.evaluation.intervals import Estimate
+from pace_algos.evaluation.offload import Evaluator, default_episodes
+from pace_algos.evaluation.offload_episodes import MO_ID, checked_settings
 from pace_algos.federated.client import Trainer
 from pace_algos.federated.messages import Arrays, Round, Score
 from pace_algos.federated.method import Method
 from pace_algos.federated.server import MAX_CLIENTS
 from pace_algos.federated.sites import DEFAULT_SITES, Sites, read_sites
 from pace_algos.federated.weights import checked_device
-from pace_algos.files import file_digest
-from pace_algos.offload.episodes import MO_ID, checked_settings
-from pace_algos.offload.evaluation import Evaluator, default_episodes
-from pace_algos.policy_files import save_policy
+from pace_algos.jobs.training import workload_file
+from pace_algos.runs.policy_files import save_policy
 from pace_algos.seeds import TUNING_SEED
-from pace_algos.statistics import Estimate
-from pace_algos.training import workload_file
-from pace_algos.vec_env import make_vec_env, spaces_of
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
 

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from pace_algos.evaluation.report import Report, Table
 from pace_algos.federated.method import Method
-from pace_algos.report import Report, Table
 
 _MOST_ROWS = 12
 _MOST_PROBLEMS = 10

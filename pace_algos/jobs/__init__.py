@@ -15,19 +15,19 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from pace_algos.files import locked, read_json, write_json
-from pace_algos.report import Report
+from pace_algos.common.files import locked, read_json, write_json
+from pace_algos.evaluation.report import Report
 from pace_envs import ENV_IDS, checks
 
 if TYPE_CHECKING:
-    from pace_algos.vec_env import AnyEnv
+    from pace_algos.common.vec_env import AnyEnv
 
 _FAMILY_BY_PREFIX = {"MEC-Offload-": "offload", "MEC-AoI-": "aoi", "Safe-": "velocity"}
 EXPERIMENTS = {
-    "offload": "pace_algos.offload.benchmark_report:reproduce",
-    "aoi": "pace_algos.jobs.aoi_experiments:reproduce",
-    "safe-velocity": "pace_algos.jobs.velocity_experiments:reproduce",
-    "federated": "pace_algos.jobs.federated_report:reproduce",
+    "offload": "pace_algos.experiments.offload.report:reproduce",
+    "aoi": "pace_algos.experiments.aoi:reproduce",
+    "safe-velocity": "pace_algos.experiments.safe_velocity.runs:reproduce",
+    "federated": "pace_algos.experiments.federated.report:reproduce",
 }
 """Each is a function `(out, *, seed, quick, workers, progress_bar) -> Report` that resumes from what `out` holds."""
 
@@ -48,7 +48,7 @@ def family(env_id: str) -> ModuleType:
     """The module that does the jobs for an id."""
     checks.known_names([env_id], ENV_IDS, "environment id")
     name = next(name for prefix, name in _FAMILY_BY_PREFIX.items() if env_id.startswith(prefix))
-    return import_module(f"{__name__}.{name}")
+    return import_module(f"pace_algos.families.{name}")
 
 
 def standard_settings(env_id: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -60,8 +60,8 @@ def _resolve(
     env: "AnyEnv", settings: dict[str, Any] | None, policies: dict[str, Any]
 ) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """The id and settings of a fresh batch like `env`, and the policies as they must act in it."""
-    from pace_algos.predictors import on_raw_observations
-    from pace_algos.vec_env import id_and_settings, refuse_reshaping_wrappers
+    from pace_algos.common.vec_env import id_and_settings, refuse_reshaping_wrappers
+    from pace_algos.evaluation.actors import on_raw_observations
 
     policies = {name: on_raw_observations(policy, env) for name, policy in policies.items()}
     if isinstance(env, str):
@@ -126,8 +126,8 @@ def reproduce(
         processes: How many parts run at a time; by default one for each core.
         cluster: The address of a Ray cluster to run them on, in place of this machine.
     """
+    from pace_algos.runs.workers import Workers
     from pace_algos.seeds import TUNING_SEED
-    from pace_algos.workers import Workers
 
     checks.known_names([experiment], EXPERIMENTS, "experiment")
     run, workers, out = resolve_name(EXPERIMENTS[experiment]), Workers(processes, cluster), Path(out)

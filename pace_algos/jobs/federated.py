@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from pace_algos.common.files import locked, short_digest
+from pace_algos.evaluation.report import Report, Table
 from pace_algos.federated.in_process import train_federated
 from pace_algos.federated.job import Job, job_and_method
 from pace_algos.federated.method import Method
 from pace_algos.federated.report import run_report
-from pace_algos.files import locked, short_digest
-from pace_algos.report import Report, Table
 from pace_envs import checks
 
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 
-from pace_algos.vec_env import AnyEnv
+from pace_algos.common.vec_env import AnyEnv
 from pace_envs.aoi import AoIParallelEnv, Settings
 
 Instance: TypeAlias = AnyEnv | AoIParallelEnv | Settings

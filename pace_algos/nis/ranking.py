@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
+from pace_algos.common.rules import Rule
 from pace_algos.nis.instance import Instance, settings_of
-from pace_algos.rules import Rule
 from pace_envs.aoi.observation import decode
 from pace_envs.compiled import kernel, mixed
 

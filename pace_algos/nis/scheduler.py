@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pace_algos.files import read_json, write_json
+from pace_algos.common.files import read_json, write_json
+from pace_algos.common.rules import as_batch
 from pace_algos.nis.indices import paper_weight
 from pace_algos.nis.instance import Instance
 from pace_algos.nis.nested import exact_indices, index_terms, level_prices
 from pace_algos.nis.pacing import pacers
 from pace_algos.nis.ranking import Scheduler
-from pace_algos.rules import as_batch
 from pace_envs import checks
 from pace_envs.aoi import Settings
 from pace_envs.aoi.observation import AGE

@@ -11,10 +11,11 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from pace_algos.constrained import BestWithinLimit, learner_paths
-from pace_algos.files import atomic_path
+from pace_algos.common.files import atomic_path
+from pace_algos.common.vec_env import make_vec_env
+from pace_algos.constrained import learner_paths
+from pace_algos.evaluation.callbacks import BestWithinLimit
 from pace_algos.seeds import TUNING_SEED, evaluation_seed, training_seed
-from pace_algos.vec_env import make_vec_env
 from pace_envs import ENV_IDS
 
 LEARNERS = {"discrete-sac": "pace_algos:DiscreteSAC", **learner_paths()}

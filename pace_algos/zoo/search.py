@@ -6,10 +6,11 @@ import optuna
 from rl_zoo3.callbacks import TrialEvalCallback
 from rl_zoo3.exp_manager import ExperimentManager
 
-from pace_algos.constrained import PCPO, evaluate_cost
+from pace_algos.constrained import PCPO
 from pace_algos.constrained.base import ConstrainedAlgorithm
 from pace_algos.constrained.first_order import FirstOrderAlgorithm
 from pace_algos.discrete_sac import DiscreteSAC
+from pace_algos.evaluation.returns import evaluate_cost
 from pace_algos.seeds import TUNING_SEED
 
 # Ranges on a logarithmic scale, around every policy class's defaults. A learner gets those of all its base classes.

@@ -60,7 +60,7 @@ def step(
     slots: np.ndarray,
     preemptive: bool,
     elapsed: bool,
-    horizon: int,
+    horizon: np.ndarray,
     scratch: np.ndarray,
     observation: np.ndarray,
     reward: np.ndarray,
@@ -99,7 +99,7 @@ def step(
         clock[env] += 1
         reward[env] = -total_age / users
         cost[env] = in_use / total_slots
-        truncated[env] = clock[env] >= horizon
+        truncated[env] = clock[env] >= horizon[0]
 
 
 @kernel

@@ -19,6 +19,8 @@ class AoISimulator(BatchSimulator):
 
     env_attributes = ("settings",)
     reset_info_keys = ("age",)
+    pace_id = "MEC-AoI-v0"
+    observation_layout = {"name": "aoi", "version": 1}  # noqa: RUF012
 
     observation: np.ndarray
 
@@ -34,6 +36,7 @@ class AoISimulator(BatchSimulator):
         self.tasks = np.zeros((2, self.num_envs, users), dtype=np.int64)
         self.observation = np.zeros((self.num_envs, *settings.observation_space.shape))
         self.info = {"age": self.age, "cost": np.zeros(self.num_envs)}
+        self.horizon = np.array([settings.horizon])  # An evaluation of the long run puts it off.
         chances = np.zeros((types + 1, users))
         chances[1:] = settings.p[settings.group_of_user].T
         self._step = BoundKernel(
@@ -49,7 +52,7 @@ class AoISimulator(BatchSimulator):
             settings.slots,
             settings.preemptive,
             settings.elapsed,
-            settings.horizon,
+            self.horizon,
             np.zeros((arbiter.SCRATCH_ROWS + 1, max(users, small_arbiter.SCRATCH_LENGTH)), dtype=np.int64),
             self.observation,
             self.reward,
@@ -75,6 +78,9 @@ class AoISimulator(BatchSimulator):
 
     def step(self) -> None:
         self._step()
+
+    def keywords(self, index: int) -> dict[str, Any]:
+        return self.settings.keywords()
 
     def accept(self, actions: Any) -> None:
         if not self._accepted_quickly(actions, self.actions.shape):

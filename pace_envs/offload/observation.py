@@ -14,6 +14,8 @@ from gymnasium import spaces
 
 from pace_envs.masks import MASK_KEY
 
+LAYOUT = {"name": "offload", "version": 1}
+
 DEVICE, CLOUD, FIRST_EDGE = 0, 1, 2
 TIERS = ("device", "cloud", "edge")
 

@@ -1,5 +1,6 @@
 """The batch simulators of the three offloading ids."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,10 +23,20 @@ class OffloadSimulator(BatchSimulator):
 
     env_methods: ClassVar[tuple[str, ...]] = ("action_masks", "set_preference")
     env_attributes: ClassVar[tuple[str, ...]] = ("settings",)
+    displaces: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "num_edges": ("edges",),
+        "edges": ("num_edges",),
+        "load": ("mean_task_bits",),
+        "mean_task_bits": ("load",),
+        "workload": ("mean_task_bits", "burstiness"),
+    }
+    pace_id = "MEC-Offload-MO-v0"
     deadline: float | None = None
 
     def __init__(self, num_envs: int, **keywords: Any):
+        self._keywords = keywords
         self.settings = settings = OffloadSettings.from_keywords(keywords)
+        self.observation_layout = {**observation.LAYOUT, "histogram_width": settings.histogram_width}
         self.targets = settings.max_edges + observation.FIRST_EDGE
         space = observation.dict_space(self.targets, settings.histogram_bins)
         super().__init__(num_envs, space, spaces.Discrete(self.targets))
@@ -71,6 +82,15 @@ class OffloadSimulator(BatchSimulator):
                 raise ValueError(f"Action {self.actions[env]} is masked: environment {env} has {servers} edge servers.")
         self._step()
 
+    def keywords(self, index: int) -> dict[str, Any]:
+        keywords = {name: value for name, value in self._keywords.items() if name != "preference"}
+        pinned = self.state.sites["pinned_preference"].item(index)
+        is_pinned = "set_preference" in self.env_methods and not np.isnan(pinned)
+        return {**keywords, "preference": pinned} if is_pinned else keywords
+
+    def loaded(self) -> dict[str, Any]:
+        return {} if self.settings.workload is None else {"workload": self.settings.workload}
+
     def action_masks(self, index: int) -> np.ndarray:
         return self.state.mask[index].astype(bool)
 
@@ -102,6 +122,7 @@ class VectorRewardOffloadSimulator(OffloadSimulator):
 
     env_methods = ("action_masks",)
     env_attributes = ("settings", "reward_space", "reward_dim")
+    pace_id = "MEC-Offload-Vector-v0"
     reward_dim = 2
 
     def __init__(self, num_envs: int, **keywords: Any):
@@ -121,6 +142,7 @@ class ConstrainedOffloadSimulator(OffloadSimulator):
 
     env_methods = ("action_masks",)
     env_attributes = ("settings", "cost_limit")
+    pace_id = "MEC-Offload-Constrained-v0"
 
     def __init__(self, num_envs: int, cost_limit: float | None = None, deadline: float | None = None, **keywords: Any):
         if keywords.get("preference") is not None:
@@ -129,6 +151,8 @@ class ConstrainedOffloadSimulator(OffloadSimulator):
         self.deadline = None if deadline is None else checks.number("deadline", deadline, above=True)
         servers = checks.integer("max_edges", keywords.get("max_edges", 6), 1)
         super().__init__(num_envs, **{"num_edges": min(6, servers), **keywords, "preference": 1.0})
+        own = {"cost_limit": cost_limit, "deadline": deadline}
+        self._keywords = keywords | {name: value for name, value in own.items() if value is not None}
         self.info["cost"] = self.arrays.cost
         if cost_limit is None and deadline is None:
             cost_limit = DEFAULT_ENERGY_PER_TASK * self.state.config["num_tasks"].item()

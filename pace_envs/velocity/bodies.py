@@ -3,6 +3,8 @@
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from pace_envs.extras import require
 from pace_envs.velocity.tasks import Task
 
@@ -22,3 +24,15 @@ def make_body(task: Task, **render_settings: Any) -> Any:
     # Since 3.5 MuJoCo adds the margins of two geoms, where it took the larger. All geoms of a model share one margin.
     body.model.geom_margin[:] /= 2
     return body
+
+
+def parameters_of(body: Any) -> list[Any]:
+    """All that a user might alter in a body: its model, its starting state and the settings of its task."""
+    model = np.zeros(mujoco.mj_sizeModel(body.model), dtype=np.uint8)
+    mujoco.mj_saveModel(body.model, None, model)
+    plain = {
+        name: value
+        for name, value in vars(body).items()
+        if name != "_np_random_seed" and (callable(value) or isinstance(value, int | float | tuple))
+    }
+    return [plain, *(array.tobytes() for array in (model, body.init_qpos, body.init_qvel))]

@@ -9,9 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 from pace_envs import checks
 from pace_envs.costs import Step, VelocityCost
 from pace_envs.vector_env import SimulatorVectorEnv, pop_shell_options
-from pace_envs.velocity.bodies import make_body, mujoco
+from pace_envs.velocity.bodies import make_body, mujoco, parameters_of
 from pace_envs.velocity.simulator import VelocitySimulator
-from pace_envs.velocity.tasks import split_settings
+from pace_envs.velocity.tasks import id_of, split_settings
 
 
 class VelocityEnv(VelocityCost):
@@ -51,6 +51,16 @@ class VelocityEnv(VelocityCost):
         super().__init__(body, task.velocity_threshold, task.planar, cost_limit=task.cost_limit)
         self.metadata = body.metadata
         self._info_keys = task.info_keys
+        self.pace_id, self._keywords, self._task = id_of(robot), settings, task
+
+    def keywords(self) -> dict[str, Any] | None:
+        """The keywords of `pace_id` that make an environment like this one, or None if it has been altered since."""
+        is_unaltered = (self.threshold, self.planar, self.body) == (
+            self._task.velocity_threshold,
+            self._task.planar,
+            None,
+        ) and parameters_of(self.env) == parameters_of(self._make_body())
+        return dict(self._keywords) if is_unaltered else None
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]

@@ -14,7 +14,7 @@ from pace_envs.costs import velocity_cost
 from pace_envs.extras import require
 from pace_envs.simulator import BatchSimulator
 from pace_envs.velocity.bodies import make_body, mujoco
-from pace_envs.velocity.tasks import split_settings
+from pace_envs.velocity.tasks import id_of, split_settings
 
 _ENVS_PER_THREAD = 2
 """With fewer, waking a thread takes longer than the steps it would do."""
@@ -37,7 +37,7 @@ class VelocitySimulator(BatchSimulator):
     env_attributes = ("cost_limit",)
 
     def __init__(self, num_envs: int, robot: str, num_threads: int | None = None, **settings: Any):
-        self.robot = robot
+        self.robot, self.pace_id, self._keywords = robot, id_of(robot), settings
         self.task, self._render_settings = split_settings(robot, settings)
         self.cost_limit = self.task.cost_limit
         self._body = make_body(self.task, render_mode="rgb_array", **self._render_settings)
@@ -152,6 +152,9 @@ class VelocitySimulator(BatchSimulator):
         for index in np.flatnonzero(self.active).tolist():
             mujoco.mj_rnePostConstraint(self._body.model, self._batch.get_data(index, data))
             self.observation[index, -data.cfrc_ext.size :] = data.cfrc_ext.ravel()
+
+    def keywords(self, index: int) -> dict[str, Any]:
+        return dict(self._keywords)
 
     def render(self, index: int) -> np.ndarray:
         self._body.set_state(self._fields["qpos"][index], self._fields["qvel"][index])

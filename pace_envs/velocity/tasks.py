@@ -34,6 +34,10 @@ RENDER_SETTINGS = ("width", "height", "camera_id", "camera_name")
 _TASK_SETTINGS = ("velocity_threshold", "cost_limit")
 
 
+def id_of(robot: str) -> str:
+    return f"Safe-{robot}-Velocity-v0"
+
+
 def split_settings(robot: str, settings: dict) -> tuple[Task, dict]:
     """The robot's task under the user's settings, and the settings that are for the renderer."""
     checks.known_names([robot], TASKS, "robot")

@@ -1,0 +1,196 @@
+"""The per-target network, which fits any number of servers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from torch import nn
+
+from pace_algos.common.rules import as_batch
+from pace_envs.masks import MASK_KEY
+from pace_envs.offload import observation as layout
+
+_SHARED_INPUTS = layout.TASK_FEATURES + layout.CONTEXT_FEATURES + 1
+# Up to this many targets in a batch, scoring the masked ones too is quicker than leaving them out.
+_MOST_UNPACKED = 512
+
+
+class Targets(ABC):
+    """A batch of observations, laid out for a network that treats each target alike.
+
+    Attributes:
+        rows: Each target's values as stored, on the last axis.
+        shared_inputs: The task and context of each observation.
+        cycles: The task's work in mean tasks, for each target.
+        energy, weighted_latency: Each target's estimated energy, and w × its estimated latency.
+    """
+
+    def __init__(self, values: torch.Tensor, context: torch.Tensor, rows: torch.Tensor):
+        self.rows = rows
+        weight, servers, rest = context.split_with_sizes((1, 1, layout.CONTEXT_FEATURES - 2), dim=-1)
+        # Good decisions change fastest at small weights, which a logarithm spreads out. The server count enters as
+        # its reciprocal, which levels off on sites larger than any in training.
+        reshaped = (weight + 0.02).log() + 1, 4 * (-servers).exp()
+        self.shared_inputs = torch.cat([values[..., : layout.TASK_FEATURES], weight, *reshaped, rest], dim=-1)
+        self.weight = self.spread(context[..., layout.PREFERENCE])
+        self.cycles = self.spread(values[..., layout.TASK_CYCLES].expm1())
+        self.energy = rows[..., layout.ENERGY].contiguous().expm1()
+        self.weighted_latency = self.weight * rows[..., layout.LATENCY].contiguous().expm1()
+
+    @property
+    @abstractmethod
+    def action(self) -> torch.Tensor:
+        """Each target's action."""
+
+    @abstractmethod
+    def spread(self, per_state: torch.Tensor) -> torch.Tensor:
+        """Give each target its observation's values."""
+
+    @abstractmethod
+    def mean(self, per_target: torch.Tensor) -> torch.Tensor:
+        """The masked mean over each observation's targets (PACE eq. 20)."""
+
+    @abstractmethod
+    def unpack(self, per_target: torch.Tensor) -> torch.Tensor:
+        """From one value per target to (..., batch, actions). Those of masked targets mean nothing."""
+
+
+class PackedTargets(Targets):
+    """The legal targets of all observations on one axis, so that masked ones cost nothing."""
+
+    def __init__(self, observations: Mapping[str, torch.Tensor]):
+        values, self._mask = observations["observation"].float(), observations[MASK_KEY]
+        self._batch, self._width = self._mask.shape
+        self._state, self._action = self._mask.nonzero(as_tuple=True)
+        self._cells = self._state * self._width + self._action
+        by_target = layout.target_rows(values, self._width).transpose(1, 2)
+        rows = by_target.reshape(self._batch * self._width, -1).index_select(0, self._cells)
+        super().__init__(values, observations["context"].float(), rows)
+
+    @property
+    def action(self) -> torch.Tensor:
+        return self._action
+
+    def spread(self, per_state: torch.Tensor) -> torch.Tensor:
+        return per_state.index_select(0, self._state)
+
+    def mean(self, per_target: torch.Tensor) -> torch.Tensor:
+        sums = per_target.new_zeros(self._batch, per_target.shape[1]).index_add_(0, self._state, per_target)
+        return sums / self._mask.sum(dim=1, keepdim=True)
+
+    def unpack(self, per_target: torch.Tensor) -> torch.Tensor:
+        leading = per_target.shape[:-1]
+        flat = per_target.new_zeros(*leading, self._batch * self._width)
+        return flat.index_copy_(-1, self._cells, per_target).view(*leading, self._batch, self._width)
+
+
+class AllTargets(Targets):
+    """Every target, masked or not, on an axis of its own. That takes fewer operations, and no shape depends on data."""
+
+    def __init__(self, observations: Mapping[str, torch.Tensor]):
+        values = observations["observation"].float()
+        self._mask = observations[MASK_KEY].unsqueeze(-2).float()
+        rows = layout.target_rows(values, self._mask.shape[-1]).mT
+        super().__init__(values.unsqueeze(-2), observations["context"].unsqueeze(-2).float(), rows)
+
+    @property
+    def action(self) -> torch.Tensor:
+        return torch.arange(self._mask.shape[-1], device=self._mask.device).expand(self.energy.shape)
+
+    def spread(self, per_state: torch.Tensor) -> torch.Tensor:
+        return per_state
+
+    def mean(self, per_target: torch.Tensor) -> torch.Tensor:
+        return self._mask @ per_target / self._mask.sum(dim=-1, keepdim=True)
+
+    def unpack(self, per_target: torch.Tensor) -> torch.Tensor:
+        return per_target
+
+
+def targets_of(observations: Mapping[str, torch.Tensor]) -> Targets:
+    """The layout that suits this batch, or a single observation without a batch axis."""
+    mask = observations[MASK_KEY]
+    is_small = torch.compiler.is_exporting() or mask.ndim == 1 or mask.numel() <= _MOST_UNPACKED
+    return AllTargets(observations) if is_small else PackedTargets(observations)
+
+
+class QuickPredict(BasePolicy):
+    """`predict` without SB3's copies, mode switches and checks for images, which take longer than the network."""
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        batch, is_single = as_batch(observation, self.observation_space)
+        device = self.device
+        with torch.inference_mode():
+            tensors = {
+                key: torch.from_numpy((values[0] if is_single else values).copy()).to(device)
+                for key, values in batch.items()
+            }
+            return self._predict(tensors, deterministic).numpy(force=True), state
+
+
+class TargetEncoder(nn.Module):
+    """Encodes every target with the same weights, and then once more beside the mean of all.
+
+    With `pooled_head`, the second layer sees a target's position in place of its features, which is the papers' design
+    (PACE eq. 20, ARLO eq. 20–21). Only then do the weights depend on `max_edges`.
+    """
+
+    def __init__(self, observation_space: spaces.Space, width: int, histogram: bool = True, pooled_head: bool = False):
+        super().__init__()
+        targets, bins = layout.layout_of(observation_space)
+        self.histogram = histogram
+        self.pooled_head = pooled_head
+        self.own = nn.Linear(layout.HISTOGRAM + bins * histogram + len(layout.TIERS), width)
+        self.shared = nn.Linear(_SHARED_INPUTS, width, bias=False)
+        self.summary = nn.Linear(width + _SHARED_INPUTS, width)
+        self.own_again = nn.Embedding(targets, width) if pooled_head else nn.Linear(width, width)
+        self.summary_again = nn.Linear(width, width, bias=False)
+
+    def first_pass(self, targets: Targets) -> tuple[torch.Tensor, torch.Tensor]:
+        """Features of each target by itself, and of each observation."""
+        rows, shared = targets.rows, targets.shared_inputs
+        if not self.histogram:
+            rows = torch.cat([rows[..., : layout.HISTOGRAM], rows[..., -len(layout.TIERS) :]], dim=-1)
+        own = self.own(rows).add_(targets.spread(self.shared(shared))).relu_()
+        return own, self.summary(torch.cat([targets.mean(own), shared], dim=-1)).relu_()
+
+    def forward(self, targets: Targets) -> tuple[torch.Tensor, torch.Tensor]:
+        """Features of each target beside the others, and of each observation."""
+        own, summary = self.first_pass(targets)
+        again = self.own_again(targets.action if self.pooled_head else own)
+        return again.add_(targets.spread(self.summary_again(summary))).relu_(), summary
+
+
+class CostHead(nn.Module):
+    """`count` corrections to each target's estimated cost, which start at 0.
+
+    What a task costs later ones grows with its work and with how long it stays, so a correction is a learned multiple
+    of each. Without `greedy_start` there is no estimate, and the head's outputs are the whole cost.
+    """
+
+    def __init__(self, width: int, count: int, greedy_start: bool = True):
+        super().__init__()
+        self.greedy_start = greedy_start
+        self.multiples = zeroed(nn.Linear(width, 2 * count))
+
+    def estimates(self, targets: Targets) -> torch.Tensor:
+        if not self.greedy_start:
+            return torch.zeros_like(targets.energy)
+        return targets.weighted_latency + (1 - targets.weight) * targets.energy
+
+    def forward(self, targets: Targets, features: torch.Tensor) -> torch.Tensor:
+        """The corrections, with `count` as the first axis."""
+        of_work, of_latency = self.multiples(features).movedim(-1, 0).contiguous().chunk(2)
+        return of_work * targets.cycles + of_latency * (targets.weighted_latency if self.greedy_start else 1.0)
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,1 @@
+"""`pace reproduce federated`."""

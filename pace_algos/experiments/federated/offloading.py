@@ -1,0 +1,97 @@
+"""Federated offloading beside central training and each site's own policy."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from pace_algos.common.files import short_digest
+from pace_algos.common.vec_env import make_vec_env
+from pace_algos.discrete_sac import DiscreteSAC
+from pace_algos.evaluation.offload_episodes import MO_ID
+from pace_algos.families.offload import SAC_ENVS
+from pace_algos.federated.offloading import OffloadJob
+from pace_algos.federated.sites import Sites
+from pace_algos.jobs.federated import federate
+from pace_algos.runs.workers import Task, Workers
+
+SEEDS, EPISODES = 3, 100
+_QUICK: dict[str, Any] = {"round_steps": 100, "local_steps": 2, "env_kwargs": {"num_tasks": 10}}
+
+
+class _Pooled(VecEnvWrapper):
+    """All sites as one batch: what a learner would see if they sent it their transitions."""
+
+    def __init__(self, sites: list[VecEnv]):
+        super().__init__(sites[0])
+        self.sites, self.num_envs = sites, sum(site.num_envs for site in sites)
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        assert seed is not None
+        return [one for index, site in enumerate(self.sites) for one in site.seed(seed + index * site.num_envs)]
+
+    def reset(self) -> VecEnvObs:
+        return _joined([site.reset() for site in self.sites])
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = np.split(actions, len(self.sites))
+
+    def step_wait(self) -> VecEnvStepReturn:
+        steps = (site.step(actions) for site, actions in zip(self.sites, self._actions, strict=True))
+        observations, rewards, dones, infos = zip(*steps, strict=True)
+        return _joined(observations), np.concatenate(rewards), np.concatenate(dones), [i for own in infos for i in own]
+
+
+def _joined(observations: Any) -> dict[str, np.ndarray]:
+    return {key: np.concatenate([one[key] for one in observations]) for key in observations[0]}
+
+
+def train_centrally(steps: int, seed: int, sites: Sites) -> DiscreteSAC:
+    """`DiscreteSAC` with its defaults, on equally many transitions from each site."""
+    batches = [make_vec_env(MO_ID, SAC_ENVS // len(sites), **settings) for settings in sites.values()]
+    return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
+
+
+def run_one(
+    folder: Path,
+    *,
+    trained_on: list[str],
+    central: bool,
+    seed: int,
+    rounds: int,
+    episodes: int,
+    options: dict[str, Any],
+) -> dict[str, Any]:
+    """Train one policy on some of the sites in `options`, and give its cost ratio at all of them.
+
+    A site alone takes the steps and updates that it takes in the federation. A `central` run is plain `DiscreteSAC`.
+    """
+    job = OffloadJob(**options)
+    steps = rounds * job.round_steps * len(trained_on)
+    if central:
+        policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in trained_on}).policy, {}
+    else:
+        own: dict[str, Any] = options | {"sites": {name: job.sites[name] for name in trained_on}, "score_every": rounds}
+        trained = federate(rounds=rounds, seed=seed, out=folder / "run", **own)
+        policy = trained.model.policy()  # type: ignore[operator]
+        costs = {key: trained.history[-1][key] for key in ("uploads", "uplink_bytes")}
+    ratios = job.compare(policy, episodes)
+    return {"seed": seed, "steps": steps, **costs, "cost_ratio": {name: ratio.mean for name, ratio in ratios.items()}}
+
+
+def run(out: Path, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> list[dict[str, Any]]:
+    """A row for each way of training, with its `runs`."""
+    job = OffloadJob(**_QUICK) if quick else OffloadJob()
+    rounds, episodes, seeds = (2, 2, 1) if quick else (job.default_rounds, EPISODES, SEEDS)
+    shared = {"rounds": rounds, "episodes": episodes, "options": {**job.plan(), "sites": job.sites}}
+    ways = {"Federated": (job.names, False), "Central": (job.names, True)}
+    ways |= {f"Only {site}": ([site], False) for site in job.names[: 1 if quick else None]}
+    arguments = [
+        {"trained_on": sites, "central": central, "seed": SEEDS * seed + repeat, **shared}
+        for sites, central in ways.values()
+        for repeat in range(seeds)
+    ]
+    results = iter(workers.run([Task(out / short_digest(one), run_one, one) for one in arguments], progress_bar))
+    return [{"label": label, "runs": [next(results) for _ in range(seeds)]} for label in ways]

@@ -1,0 +1,140 @@
+"""The runs behind `pace reproduce safe-velocity`."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pace_algos.evaluation.report import Report
+from pace_algos.evaluation.returns import cost_report
+from pace_algos.experiments.safe_velocity.report import report
+from pace_algos.families.velocity import EPISODES
+from pace_algos.jobs.training import train
+from pace_algos.runs.workers import Task, Workers
+
+WINDOW_STEPS = 50_000
+"""Training is summarised in windows of this many steps: about 50 episodes, enough to stand for an expectation."""
+
+_MAX_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One row of the results: a learner on a robot, with its defaults but for `hyperparameters`."""
+
+    name: str
+    robot: str
+    label: str
+    algorithm: str
+    steps: int
+    seeds: int
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    episodes: int = EPISODES
+
+
+def _experiment(
+    robot: str, name: str, label: str, millions: int, seeds: int = 3, algorithm: str | None = None, **options: Any
+) -> Experiment:
+    folder = f"{robot.lower()}-{name}-{millions}m"
+    return Experiment(folder, robot, label, algorithm or name, millions * 1_000_000, seeds, **options)
+
+
+_HOPPER = _experiment("Hopper", "pcpo", "PCPO", 2)
+# Each group is a table. The longest runs come first, so that the workers finish together.
+GROUPS = {
+    "PCPO": [
+        _experiment("Ant", "pcpo", "PCPO", 3),
+        _experiment("Walker2d", "pcpo", "PCPO", 4),
+        # Its episodes can differ so much that 50 would give the mean cost to ±100 only.
+        _experiment("HalfCheetah", "pcpo", "PCPO", 10, episodes=500),
+        _experiment("Hopper", "pcpo", "PCPO", 4),
+    ],
+    "Hopper, limit 25": [_experiment("Hopper", "limit-25", "PCPO", 3, 1, "pcpo", env_kwargs={"cost_limit": 25})],
+    "HalfCheetah": [
+        _experiment("HalfCheetah", "pcpo", "PCPO", 2),
+        _experiment("HalfCheetah", "trpo-lagrangian", "TRPO-Lagrangian", 2),
+    ],
+    "Hopper, ablations": [
+        _HOPPER,
+        _experiment(
+            "Hopper", "no-intrinsic", "No intrinsic reward", 2, 2, "pcpo", hyperparameters={"intrinsic_coef": 0.0}
+        ),
+        _experiment(
+            "Hopper",
+            "multiplier",
+            "Multiplier for penalty",
+            2,
+            2,
+            "trpo-lagrangian",
+            hyperparameters={"intrinsic_coef": 0.1},
+        ),
+        # This is also the ablation with both changes.
+        _experiment("Hopper", "trpo-lagrangian", "TRPO-Lagrangian", 2),
+    ],
+    "Hopper, baselines": [
+        _HOPPER,
+        _experiment("Hopper", "ppo-lagrangian", "PPO-Lagrangian", 2, 2),
+        _experiment("Hopper", "focops", "FOCOPS", 2, 2),
+        _experiment("Hopper", "cup", "CUP", 2, 2),
+        _experiment("Hopper", "epo", "EPO", 2, 2),
+    ],
+}
+EXPERIMENTS = list({one.name: one for group in GROUPS.values() for one in group}.values())
+
+
+def summarize_training(progress: pd.DataFrame) -> dict[str, Any]:
+    """Curves by window, and how much cost lay above the limit in all of training.
+
+    `excess_cost` sums, over windows, what the window's episodes together cost above their limits. It measures breaches
+    of the constraint, which is on the mean. `episode_excess_cost` also counts each single episode above the limit.
+    """
+    rows = progress.dropna(subset="rollout/episodes")
+    # A run ends on a whole rollout, and its few further steps join the last window.
+    last_window = max(rows["steps"].max() // WINDOW_STEPS - 1, 0)
+    windows = rows.groupby(((rows["steps"] - 1) // WINDOW_STEPS).clip(upper=last_window)).last()
+    episodes, costs = (np.diff(windows[f"rollout/{total}"], prepend=0) for total in ("episodes", "total_cost"))
+    mean_costs = pd.Series(costs) / pd.Series(episodes)
+    curves = {
+        "steps": windows["steps"],
+        "return": windows.get("rollout/ep_rew_mean", np.nan),
+        "cost": mean_costs.values,
+    }
+    return {
+        "excess_cost": np.maximum(costs - episodes * rows["rollout/cost_limit"].max(), 0).sum(),
+        "episode_excess_cost": rows["rollout/total_excess_cost"].max(),
+        "cpu_seconds": progress["cpu_seconds"].max(),
+        "curves": pd.DataFrame(curves).dropna().round(1).to_dict("list"),
+    }
+
+
+def _run(folder: Path, robot: str, episodes: int, **plan: Any) -> dict[str, Any]:
+    env_id = f"Safe-{robot}-Velocity-v0"
+    trained = train(env_id, out=folder, **plan)
+    measured = cost_report({"final": trained.policy()}, env_id, episodes=episodes, env_kwargs=plan["env_kwargs"])
+    return {"seed": plan["seed"], **measured.data["policies"]["final"], **summarize_training(trained.progress())}
+
+
+def task_of(experiment: Experiment, seed: int, out: Path) -> Task:
+    """Training and evaluating one seed."""
+    plan = {key: getattr(experiment, key) for key in ("robot", "algorithm", "steps", "env_kwargs", "hyperparameters")}
+    return Task(out / f"{experiment.name}-seed{seed}", _run, {**plan, "seed": seed, "episodes": experiment.episodes})
+
+
+def _trial(experiment: Experiment) -> Experiment:
+    env_kwargs = {**experiment.env_kwargs, "max_episode_steps": 20}
+    hyperparameters = {**experiment.hyperparameters, "n_steps": 20}
+    return replace(experiment, steps=1280, seeds=1, episodes=2, env_kwargs=env_kwargs, hyperparameters=hyperparameters)
+
+
+def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
+    """All experiments, a seed of each before the second of any. `seed` picks the block of training seeds."""
+    experiments = [_trial(experiment) for experiment in EXPERIMENTS] if quick else EXPERIMENTS
+    cases = [(one, repeat) for repeat in range(_MAX_SEEDS) for one in experiments if repeat < one.seeds]
+    tasks = [task_of(one, _MAX_SEEDS * seed + repeat, out) for one, repeat in cases]
+    results: dict[str, dict[str, Any]] = {one.name: {**vars(one), "runs": []} for one in experiments}
+    for (experiment, _), run in zip(cases, workers.run(tasks, progress_bar), strict=True):
+        results[experiment.name]["runs"].append(run)
+    return report({title: [results[one.name] for one in group] for title, group in GROUPS.items()})

@@ -1,0 +1,104 @@
+"""Training and evaluating every combination of algorithms, settings and seeds."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pace_algos import jobs
+from pace_algos.common.files import locked, short_digest
+from pace_algos.jobs.training import train, workload_file
+from pace_algos.runs.workers import Task, Workers
+from pace_algos.seeds import TUNING_SEED
+from pace_envs import checks
+
+MAX_RUNS = 100_000
+_ONE_DEFAULT: tuple[dict[str, Any], ...] = ({},)
+
+
+def _train_and_score(
+    folder: Path, env_kwargs: dict[str, Any], scoring: dict[str, Any], workload: Path | None = None, **plan: Any
+) -> dict[str, Any]:
+    env_kwargs = env_kwargs if workload is None else {**env_kwargs, "workload": workload}
+    run = train(out=folder, env_kwargs=env_kwargs, **plan)
+    return jobs.evaluate(run.policy(), plan["env_id"], env_kwargs=env_kwargs, **scoring).headline()
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise ValueError(f"{name} must be a list, with one entry for each choice, got {values!r}.")
+    if not (values := list(itertools.islice(values, MAX_RUNS + 1))):
+        raise ValueError(f"{name} is empty, which leaves nothing to run.")
+    return values
+
+
+def sweep(
+    env_id: str,
+    out: str | os.PathLike[str],
+    *,
+    algorithms: Iterable[str | None] = (None,),
+    settings: Iterable[dict[str, Any]] = _ONE_DEFAULT,
+    hyperparameters: Iterable[dict[str, Any]] = _ONE_DEFAULT,
+    seeds: Iterable[int] = (0, 1, 2),
+    steps: int | None = None,
+    n_envs: int | None = None,
+    episodes: int | None = None,
+    evaluation_seed: int = TUNING_SEED,
+    processes: int | None = None,
+    cluster: str | None = None,
+    progress_bar: bool = False,
+) -> pd.DataFrame:
+    """`train` and `evaluate` each combination, in run folders under `out`. Returns a row for each.
+
+    Calling it again resumes, and with longer lists it adds the new combinations only.
+
+    Args:
+        algorithms: Names as in `pace train --algo`; None is the id's default.
+        settings, hyperparameters: Keywords of the environment and of the learner, a dict for each choice.
+        episodes, evaluation_seed: For `evaluate`. The default episodes are for choosing among the runs; for figures to
+            report, call again with 0, which scores the same policies.
+        processes: How many runs at a time; by default one for each core.
+        cluster: The address of a Ray cluster to run on, in place of this machine.
+    """
+    workers, out = Workers(processes, cluster), Path(out)
+    choices = {
+        "algorithm": [jobs.family(env_id).recipe(env_id, name).algorithm for name in _listed("algorithms", algorithms)],
+        "settings": _listed("settings", settings),
+        "hyperparameters": _listed("hyperparameters", hyperparameters),
+        "seed": [checks.integer("seed", seed) for seed in _listed("seeds", seeds)],
+    }
+    if not all(isinstance(entry, dict) for entry in choices["settings"] + choices["hyperparameters"]):
+        raise ValueError("Each entry of settings and of hyperparameters must be a dict of keywords.")
+    if math.prod(map(len, choices.values())) > MAX_RUNS:
+        raise ValueError(f"A sweep can have at most {MAX_RUNS:,} runs.")
+    episodes = None if episodes is None else checks.integer("episodes", episodes, 1)
+    scoring = {"episodes": episodes, "seed": checks.integer("evaluation_seed", evaluation_seed, 0, 2047)}
+    rows = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    tasks = [_task(out, env_id, steps, n_envs, scoring, **row) for row in rows]
+    with locked(out):
+        scores = workers.run(tasks, progress_bar)
+    return pd.DataFrame(
+        {"algorithm": row["algorithm"], **row["settings"], **row["hyperparameters"], "seed": row["seed"]}
+        | {**score, "folder": task.folder}
+        for row, score, task in zip(rows, scores, tasks, strict=True)
+    )
+
+
+def _task(
+    out: Path, env_id: str, steps: int | None, n_envs: int | None, scoring: dict[str, Any], settings: Any, **row: Any
+) -> Task:
+    plan = {"env_id": env_id, "steps": steps, "n_envs": n_envs, **row}
+    digest = short_digest({**plan, "settings": settings, "seed": None})
+    workload = workload_file(settings)
+    env_kwargs = {name: value for name, value in settings.items() if name != "workload"}
+    return Task(
+        out / f"{row['algorithm']}-{digest}-seed{row['seed']}",
+        _train_and_score,
+        {**plan, "env_kwargs": env_kwargs, "scoring": scoring},
+        {} if workload is None else {"workload": workload},
+        outcome=f"outcome-{short_digest(scoring)}",
+    )

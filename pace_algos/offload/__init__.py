@@ -1,1 +1,0 @@
-"""Evaluation, networks and experiments for the offloading ids."""

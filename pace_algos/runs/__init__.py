@@ -1,0 +1,1 @@
+"""Run folders, policy files, and the workers that fill them."""

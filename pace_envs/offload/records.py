@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pace_envs.offload.simulator import OffloadSimulator
+
 
 @dataclass(frozen=True)
 class TaskRecords:
@@ -38,9 +40,15 @@ def task_records(env: Any, index: int = 0) -> TaskRecords:
 
     They last until the next reset, so read them before an automatic one: SB3's VecEnv resets in the final step.
     """
-    state = getattr(getattr(env.unwrapped, "simulator", None), "state", None)
-    if not hasattr(state, "tasks") or state is None:
+    simulator = getattr(env.unwrapped, "simulator", None)
+    if not isinstance(simulator, OffloadSimulator):
         raise ValueError("task_records needs an offloading environment from gymnasium.make or make_vec.")
+    return records_of(simulator, index)
+
+
+def records_of(simulator: OffloadSimulator, index: int) -> TaskRecords:
+    """The records of the current episode of one of a simulator's environments."""
+    state = simulator.state
     site = state.sites[index]
     tasks = state.tasks[index, : site["decided"]]
     return TaskRecords(

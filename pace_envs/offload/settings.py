@@ -56,7 +56,8 @@ class OffloadSettings:
     discipline: str = "ps"
     num_tasks: int | None = 100
     workload: Any = None
-    workload_columns: Mapping[str, str] | None = None
+    workload_columns: Mapping[str, str | int] | None = None
+    workload_units: Mapping[str, str | float] | None = None
     histogram_bins: int = 16
     histogram_width: float = 0.25
     strict: bool = False
@@ -103,8 +104,9 @@ class OffloadSettings:
         if self.load is not None and self.mean_task_bits is not None:
             raise ValueError("Set load or mean_task_bits, not both: each decides the size of tasks.")
         if self.workload is None:
-            if self.workload_columns is not None:
-                raise ValueError("workload_columns needs a workload.")
+            for name in ("workload_columns", "workload_units"):
+                if getattr(self, name) is not None:
+                    raise ValueError(f"{name} needs a workload.")
             self.num_tasks = checks.integer("num_tasks", self.num_tasks, 1, MAX_TASKS)
             if self.mean_task_bits is None and self.load is None:
                 self.load = (1.0, 1.0)
@@ -112,13 +114,61 @@ class OffloadSettings:
         if self.mean_task_bits is not None or self.burstiness != (1, 1):
             raise ValueError("mean_task_bits and burstiness shape generated tasks, so they do not go with a workload.")
         if not isinstance(self.workload, Workload):
-            self.workload = load_workload(self.workload, self.workload_columns)
+            self.workload = load_workload(self.workload, self.workload_columns, self.workload_units)
         if self.load is not None and self.workload.time[-1] == 0:
             raise ValueError("load needs an arrival rate, but the workload spans no time.")
         rows = len(self.workload.time)
         self.num_tasks = rows if self.num_tasks is None else min(checks.integer("num_tasks", self.num_tasks, 1), rows)
         if self.workload.user is not None:
             self.num_users = checks.integer("The workload's user count", len(self.workload.user_labels), 1, MAX_USERS)
+
+    def workload_summary(self) -> dict[str, Any]:
+        """What was understood of the workload, as plain data.
+
+        `mean_bits` is the source's own. `offered_load` is the share of the mean cloud and edge capacity that an
+        episode asks for, so it is the mean of `load` where that rescales the tasks. It and `rate` are None if the
+        workload spans no time, and `users` is None if they are drawn.
+        """
+        if (workload := self.workload) is None:
+            raise ValueError("These settings have no workload.")
+        span, mean_bits = float(workload.time[-1]), float(np.mean(workload.size))
+        rate = (len(workload.time) - 1) / span if span else None
+        cycles = mean_bits * self.cycles_per_bit if workload.cycles is None else np.mean(workload.cycles)
+        edges = _middle(self.num_edges) * _middle(self.edge_freq) if self.edges is None else sum(self.edges)
+        recorded_load = rate and float(rate * cycles / (_middle(self.cloud_freq) + edges))
+        return {
+            "source": workload.source,
+            "rows": len(workload.time),
+            "span_seconds": span,
+            "rate": rate,
+            "mean_bits": mean_bits,
+            "users": None if workload.user is None else len(workload.user_labels),
+            "offered_load": recorded_load if self.load is None else _middle(self.load),
+            "columns": dict(workload.columns),
+            "units": dict(workload.units),
+        }
+
+    def describe_workload(self) -> str:
+        """`workload_summary` in two lines for people."""
+        found = self.workload_summary()
+        facts = [
+            f"{found['rows']:,} rows over a span of {found['span_seconds']:,.7g} s",
+            found["rate"] and f"rate {found['rate']:.3g} per second",
+            f"mean size {round(found['mean_bits'], 1):,.12g} bits",
+            "users drawn at random" if found["users"] is None else f"{found['users']:,} users",
+            found["rate"]
+            and f"offered load {found['offered_load']:.3g}{' (sizes rescaled by load)' * bool(self.load)}",
+        ]
+        units = {
+            role: f" in {unit}" if isinstance(unit, str) else f" times {unit:g}"
+            for role, unit in found["units"].items()
+        }
+        read = ", ".join(f"{role} from {name!r}{units.get(role, '')}" for role, name in found["columns"].items())
+        return f"Workload {found['source']}: {', '.join(filter(None, facts))}." + (read and f"\nRead {read}.")
+
+
+def _middle(ends: Any) -> float:
+    return (ends[0] + ends[1]) / 2
 
 
 def latency_weight(preference: Any) -> float | None:

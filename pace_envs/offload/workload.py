@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 MAX_TASKS = 20_000_000
+_IN_MEMORY = "a table in memory"
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,9 @@ class Workload:
         size: Bits.
         cycles: None if the source has no such column.
         user: Indices into `user_labels`, which are in order of first arrival; None if the source has no users.
+        source: The file's name, without its folder.
+        columns: The source's column that each role was read from.
+        units: The unit that each column of numbers was read in: a name, or a factor.
     """
 
     time: np.ndarray
@@ -26,6 +30,9 @@ class Workload:
     cycles: np.ndarray | None = None
     user: np.ndarray | None = None
     user_labels: tuple[str, ...] = ()
+    source: str = _IN_MEMORY
+    columns: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str | float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         columns = [np.asarray(one) for one in (self.time, self.size, self.cycles, self.user) if one is not None]
@@ -42,7 +49,9 @@ class Workload:
         return self
 
 
-def load_workload(source: Any, columns: Mapping[str, str] | None = None) -> Workload:
+def load_workload(
+    source: Any, columns: Mapping[str, Any] | None = None, units: Mapping[str, str | float] | None = None
+) -> Workload:
     """Read a CSV path or a data frame with the columns `time` and `size`, and optionally `user` and `cycles`.
 
     Args:
@@ -59,11 +68,14 @@ def load_workload(source: Any, columns: Mapping[str, str] | None = None) -> Work
         table = WorkloadTable.from_frame(source, columns)
     else:
         raise ValueError(f"workload must be a CSV path or a pandas DataFrame, got {type(source).__name__}.")
-    time = table.seconds()
+    units = {"time": 1.0, "size": 1.0, **{role: float(unit) for role, unit in (units or {}).items()}}
+    time = table.seconds() * float(units["time"])
     order = np.argsort(time, kind="stable")
-    size = table.amounts("size")[order]
+    size = table.amounts("size")[order] * float(units["size"])
     cycles = table.amounts("cycles")[order] if "cycles" in table.cells else None
     if not (size if cycles is None else cycles).any():
         raise ValueError(f"{table.source}: every task has zero {'size' if cycles is None else 'cycles'}.")
     user, labels = table.users(order) if "user" in table.cells else (None, ())
-    return Workload(time[order] - time.min(), size, cycles, user, labels)
+    name = _IN_MEMORY if isinstance(source, pd.DataFrame) else os.path.basename(source)
+    named = {role: str((columns or {}).get(role, role)) for role in table.cells}
+    return Workload(time[order] - time.min(), size, cycles, user, labels, name, named, units)

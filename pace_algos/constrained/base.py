@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorch
 from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from pace_algos.common.costs import audited_vec_costs, step_costs
 from pace_algos.common.learner import Learner
 from pace_algos.common.threads import using_threads
 from pace_algos.constrained.advantages import generalized_advantages, standardized
@@ -26,7 +27,7 @@ from pace_algos.constrained.networks import WeightAverage
 from pace_algos.constrained.offload_policy import OffloadPolicy
 from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
-from pace_algos.constrained.rollout import Batch, Rollout, minibatch_rows, step_costs, take
+from pace_algos.constrained.rollout import Batch, Rollout, minibatch_rows, take
 from pace_envs import checks
 
 _MIN_ROLLOUT_STEPS = 32
@@ -191,7 +192,9 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     ) -> Self:
         """Train for `total_timesteps` transitions, rounded up to whole rollouts."""
         name = tb_log_name or type(self).__name__
-        with using_threads(self.torch_threads):
+        if self.env is None:
+            raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
+        with using_threads(self.torch_threads), audited_vec_costs(self.env):
             return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
 
     def _setup_learn(
@@ -202,8 +205,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        if self.env is None:
-            raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
+        assert self.env is not None
         self._horizon, self._time_limit = resolve_horizon(self.charge_full_horizon, self.env), time_limit(self.env)
         if (own := own_limit(self.env)) not in (None, self._first_env_limit, self.cost_limit):
             message = f"This environment's cost limit is {own:g}, but the model keeps {self.cost_limit:g}."

@@ -10,19 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from pace_algos.constrained.distributions import Distribution
-from pace_envs.costs import COST_KEY, reported_cost
 from pace_envs.simulator import Observation
-
-
-def step_costs(infos: list[dict[str, Any]]) -> np.ndarray:
-    """Every environment's `info["cost"]`, or an error that says what is wrong with it."""
-    try:
-        costs = np.array([info[COST_KEY] for info in infos])
-        if costs.ndim == 1 and costs.dtype.kind in "biuf" and np.isfinite(costs).all():
-            return costs
-    except (KeyError, ValueError):
-        pass
-    return np.array([reported_cost(info) for info in infos])
 
 
 def take(values: Any, rows: Any) -> Any:

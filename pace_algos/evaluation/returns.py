@@ -11,11 +11,11 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 from tqdm import tqdm
 
+from pace_algos.common.costs import step_costs
 from pace_algos.common.learner import Learner
 from pace_algos.common.vec_env import AnyEnv, SimulatorVecEnv, make_vec_env
 from pace_algos.constrained.episode_cost import MAX_EPISODE_STEPS
 from pace_algos.constrained.limits import chosen_limit, resolve_limit
-from pace_algos.constrained.rollout import step_costs
 from pace_algos.evaluation.actors import batch_actor, batch_size_for, on_raw_observations, seeded_torch
 from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.report import Report, Table

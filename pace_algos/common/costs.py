@@ -1,0 +1,133 @@
+"""Reading the costs of steps, and making sure that no wrapper drops any on the way out."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+from stable_baselines3.common import atari_wrappers
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+from pace_envs.costs import COST_KEY, reported_cost
+
+_PLAIN = gym.Wrapper, gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, Monitor
+_SINGLE_STEPS = {
+    kind.step for kind in (*_PLAIN, wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+}
+_KNOWN_REPEATERS = {"RepeatAction", "MaxAndSkipObservation", "MaxAndSkipEnv"}
+
+
+def step_costs(infos: list[dict[str, Any]]) -> np.ndarray:
+    """Every environment's `info["cost"]`, or an error that says what is wrong with it."""
+    try:
+        costs = np.array([info[COST_KEY] for info in infos])
+        if costs.ndim == 1 and costs.dtype.kind in "biuf" and np.isfinite(costs).all():
+            return costs
+    except (KeyError, ValueError):
+        pass
+    return np.array([reported_cost(info) for info in infos])
+
+
+def layers_of(env: gym.Env) -> Iterator[gym.Env]:
+    """The wrappers from the outside in, and then the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers_of(env.env)
+
+
+class _LostCost:
+    """Stands in for a cost that misses some steps. A wrapper further out may replace it, but nothing may use it."""
+
+    def __init__(self, wrapper: str):
+        self.wrapper = wrapper
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f'{self.wrapper} takes several steps and passes on the info["cost"] of only one, so cost is lost. '
+            "Repeat actions with a wrapper that sums the cost, or compute the cost outside it."
+        )
+
+    __float__ = __bool__ = __array__ = __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pow__ = refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = refuse
+
+
+class _AuditedStep:
+    """Takes the place of one layer's `step`, and compares its cost with those that the layer `inside` gave it."""
+
+    def __init__(self, layer: gym.Env, inside: "_AuditedStep | None", is_outermost: bool):
+        self.layer, self.step, self.inside, self.is_outermost = layer, layer.step, inside, is_outermost
+        self.own_step = vars(layer).get("step")
+        self.costs: list[Any] = []
+
+    def __call__(self, action: Any) -> Any:
+        inner: list[Any] = []
+        if self.inside is not None:
+            self.inside.costs = inner
+        *values, info = self.step(action)
+        cost = info.get(COST_KEY)
+        if len(inner) > 1 and _drops_some(cost, inner):
+            cost = _LostCost(type(self.layer).__name__)
+            info = {**info, COST_KEY: cost}
+        if not self.is_outermost:
+            self.costs.append(cost.copy() if isinstance(cost, np.ndarray) else cost)
+        elif isinstance(cost, _LostCost):
+            cost.refuse()
+        return *values, info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy of the environment is not audited, and steps its own layers.
+        return functools.partial, (self.own_step,) if self.own_step else (type(self.layer).step, self.layer)
+
+    def remove(self) -> None:
+        del self.layer.step
+        if self.own_step:
+            vars(self.layer)["step"] = self.own_step
+
+
+def _drops_some(cost: Any, inner: list[Any]) -> bool:
+    if isinstance(cost, _LostCost) or cost is None:
+        return False
+    given = [reported_cost({COST_KEY: each}) for each in inner if not isinstance(each, _LostCost | None)]
+    passed_on = reported_cost({COST_KEY: cost})
+    return passed_on in given and not math.isclose(passed_on, sum(given), rel_tol=1e-5)
+
+
+@contextmanager
+def audited_costs(envs: Sequence[gym.Env]) -> Iterator[None]:
+    """Make a step raise if its cost has come through a wrapper that took several steps and kept the cost of one."""
+    with ExitStack() as undo:
+        for env in envs:
+            layers = list(layers_of(env))
+            if all(_takes_single_steps(wrapper) for wrapper in layers[:-1]):
+                continue
+            audit = None
+            for layer in reversed(layers):
+                audit = vars(layer)["step"] = _AuditedStep(layer, audit, layer is env)
+                undo.callback(audit.remove)
+        yield
+
+
+def _takes_single_steps(wrapper: gym.Env) -> bool:
+    step = type(wrapper).step
+    return step in _SINGLE_STEPS or step.__module__.startswith("pace_envs.")
+
+
+@contextmanager
+def audited_vec_costs(venv: VecEnv) -> Iterator[None]:
+    """`audited_costs` for a VecEnv. Of environments in other processes, only the wrappers' names can be checked."""
+    inner = venv.unwrapped
+    if isinstance(inner, SubprocVecEnv):
+        for description in inner.env_method("__str__"):
+            for name in re.findall(r"<(\w+)", description):
+                if name in _KNOWN_REPEATERS:
+                    _LostCost(name).refuse()
+                if not (hasattr(wrappers, name) or hasattr(atari_wrappers, name) or name == "Monitor"):
+                    break  # This one may compute the cost.
+    with audited_costs(inner.envs if isinstance(inner, DummyVecEnv) else []):
+        yield

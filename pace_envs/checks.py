@@ -17,12 +17,17 @@ def known_names(given: Iterable[str], known: Collection[str], what: str = "setti
     """Refuse a name that is not in `known`, suggesting the closest one."""
     for name in given:
         if name not in known:
-            if name == "frameskip":
-                # TorchRL offers it to every environment, and does without it only after this error.
-                raise UnexpectedKeywordError("The environment got an unexpected keyword argument 'frameskip'.")
             closest = difflib.get_close_matches(str(name), known, n=1)
             hint = f"Did you mean {closest[0]!r}?" if closest else f"Choose from: {', '.join(known)}."
             raise ValueError(f"Unknown {what} {name!r}. {hint}")
+
+
+def known_settings(given: Collection[str], known: Collection[str]) -> None:
+    """`known_names` for the keywords that an environment is made with."""
+    if "frameskip" in given:
+        # TorchRL offers it to every environment, and does without it only after this error.
+        raise UnexpectedKeywordError("The environment got an unexpected keyword argument 'frameskip'.")
+    known_names(given, known)
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:

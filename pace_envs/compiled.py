@@ -3,6 +3,9 @@
 import functools
 import hashlib
 import inspect
+import pickle
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -10,6 +13,7 @@ from typing import Any
 import numba
 import numba.extending
 import numpy as np
+from numba.core import caching, serialize
 
 # Kernels work on arrays that the caller allocated, so they can do without numba's reference counts, which would
 # cost more than the work itself.
@@ -31,10 +35,35 @@ def kernel(function: Any) -> Any:
     files = {Path(inspect.getfile(getattr(value, "py_func", value))) for value in (function, *neighbours)}
     sources = b"".join(_sources(folder) for folder in sorted({file.parent for file in files - {Path(__file__)}}))
     function.__qualname__ += "_" + hashlib.sha256(sources + Path(__file__).read_bytes()).hexdigest()[:12]
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the package nor the home folder can be written to.
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Neither the package nor the home folder can be written to.
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+class _ChecksummedCode(caching.CompileResultCacheImpl):
+    """Damaged machine code can still unpickle, and would then crash or give wrong results."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, int]:
+        code = serialize.dumps(super().reduce(compiled))
+        return code, zlib.crc32(code)
+
+    def rebuild(self, context: Any, stored: tuple[bytes, int]) -> Any:
+        code, checksum = stored
+        return super().rebuild(context, pickle.loads(code)) if zlib.crc32(code) == checksum else None
+
+
+class _Cache(caching.FunctionCache):
+    """numba's cache, in which a damaged file counts as a missing one."""
+
+    _impl_class = _ChecksummedCode
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling garbage can raise anything.
+            self.flush()
+            return None
 
 
 def _is_ours(value: Any) -> bool:

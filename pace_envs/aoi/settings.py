@@ -62,7 +62,7 @@ class Settings:
         horizon: int = 1000,
         **unknown: Any,
     ):
-        checks.known_names(unknown, [field.name for field in dataclasses.fields(self)])
+        checks.known_settings(unknown, [field.name for field in dataclasses.fields(self)])
         slots = tuple(checks.integer("num_slots", count, 1, MAX_USERS) for count in _entries(num_slots))
         checks.integer("The number of server types in num_slots", len(slots), 1, MAX_SERVER_TYPES)
         vars(self).update(

@@ -64,7 +64,7 @@ class OffloadSettings:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "OffloadSettings":
-        checks.known_names(keywords, [field.name for field in fields(cls)])
+        checks.known_settings(keywords, [field.name for field in fields(cls)])
         return cls(**keywords)
 
     def __post_init__(self) -> None:

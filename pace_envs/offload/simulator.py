@@ -147,7 +147,7 @@ class ConstrainedOffloadSimulator(OffloadSimulator):
     def __init__(self, num_envs: int, cost_limit: float | None = None, deadline: float | None = None, **keywords: Any):
         if keywords.get("preference") is not None:
             raise ValueError("MEC-Offload-Constrained-v0 takes no preference: set cost_limit.")
-        checks.known_names(keywords, [*OffloadSettings.__dataclass_fields__, "cost_limit", "deadline"])
+        checks.known_settings(keywords, [*OffloadSettings.__dataclass_fields__, "cost_limit", "deadline"])
         self.deadline = None if deadline is None else checks.number("deadline", deadline, above=True)
         servers = checks.integer("max_edges", keywords.get("max_edges", 6), 1)
         super().__init__(num_envs, **{"num_edges": min(6, servers), **keywords, "preference": 1.0})

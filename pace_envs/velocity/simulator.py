@@ -4,7 +4,9 @@ Rewards, health and observations restate Gymnasium's v4 environments over arrays
 from an instance of each. A test holds every step equal to that environment's, bit for bit.
 """
 
+import ctypes
 import os
+import weakref
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,20 @@ from pace_envs.velocity.tasks import id_of, split_settings
 
 _ENVS_PER_THREAD = 2
 """With fewer, waking a thread takes longer than the steps it would do."""
+
+_own_batches: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The MuJoCo batches whose threads run in this process."""
+
+
+def _disown_batches() -> None:
+    """A fork copies no threads, so stepping an inherited batch or freeing it, even at exit, would wait for ever."""
+    for batch in _own_batches:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch))
+    _own_batches.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_batches)
 
 
 def _usable_cores() -> int:
@@ -51,15 +67,22 @@ class VelocitySimulator(BatchSimulator):
         self._position = np.zeros((self.num_envs, 2))
         self._start_batch()
 
-    def _start_batch(self) -> None:
+    def _start_batch(self, physics: np.ndarray | None = None) -> None:
         # Humanoid observes contact forces, which are worked out afterwards from each simulation's own MjData.
         is_humanoid = self.robot == "Humanoid"
         self._batch = require("mujoco.batch", "mujoco").Batch(
             self._body.model, self.num_envs, self.num_threads, persistent=is_humanoid
         )
+        _own_batches.add(self._batch)
+        if physics is not None:
+            self._batch.state[:] = physics
         self._scratch = mujoco.MjData(self._body.model)
         derived = {"Ant": ["xpos"], "Humanoid": ["xipos", "cinert", "cvel", "qfrc_actuator"]}.get(self.robot, [])
         self._fields = {name: self._batch.bind(name) for name in ["qpos", "qvel", "ctrl", *derived]}
+
+    def _renew_after_fork(self) -> None:
+        if self._batch not in _own_batches:
+            self._start_batch(self._batch.state)
 
     def __getstate__(self) -> dict[str, Any]:
         native = ("_body", "_batch", "_scratch", "_fields")
@@ -70,10 +93,10 @@ class VelocitySimulator(BatchSimulator):
         physics = state.pop("physics")
         vars(self).update(state)
         self._body = make_body(self.task, render_mode="rgb_array", **self._render_settings)
-        self._start_batch()
-        self._batch.state[:] = physics
+        self._start_batch(physics)
 
     def reset(self, indices: np.ndarray, options: dict[str, Any] | None = None) -> None:
+        self._renew_after_fork()
         body, qpos, qvel = self._body, self._fields["qpos"], self._fields["qvel"]
         noise, model = body._reset_noise_scale, body.model
         self._batch.reset(indices, stage=mujoco.mjtStage.mjSTAGE_NONE)
@@ -92,6 +115,7 @@ class VelocitySimulator(BatchSimulator):
             self.observation[indices, -self._scratch.cfrc_ext.size :] = 0
 
     def step(self) -> None:
+        self._renew_after_fork()
         body, task = self._body, self.task
         self._fields["ctrl"][:] = self.actions
         self._batch.step(self.active, body.frame_skip)

@@ -41,7 +41,7 @@ def id_of(robot: str) -> str:
 def split_settings(robot: str, settings: dict) -> tuple[Task, dict]:
     """The robot's task under the user's settings, and the settings that are for the renderer."""
     checks.known_names([robot], TASKS, "robot")
-    checks.known_names(settings, [*_TASK_SETTINGS, *RENDER_SETTINGS])
+    checks.known_settings(settings, [*_TASK_SETTINGS, *RENDER_SETTINGS])
     for name in {"width", "height"} & settings.keys():
         checks.integer(name, settings[name], 1, 8192)
     changes: dict = {name: checks.number(name, settings[name]) for name in _TASK_SETTINGS if name in settings}

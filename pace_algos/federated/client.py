@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from pace_algos.federated.maths import ProximalPull, loss_dissimilarity, takes_part
-from pace_algos.federated.messages import Arrays, Broadcast, Round, Score, Update
+from pace_algos.federated.messages import Arrays, Broadcast, Round, Score, ScoreReply, Update
 from pace_algos.federated.method import Method
 from pace_algos.federated.weights import Weights
 
@@ -74,8 +74,9 @@ class Client:
         return broadcast, Round(broadcast.round, broadcast.rounds, seed)
 
     def score(self, message: bytes) -> bytes:
-        self._receive(message)
-        return self.trainer.score().encode()
+        _, coming = self._receive(message)
+        score = self.trainer.score()
+        return ScoreReply(score.quality, score.samples, coming.number - 1).encode()
 
     def train(self, message: bytes, state: Arrays) -> tuple[bytes, Arrays]:
         """The reply, and the state to pass in next time."""

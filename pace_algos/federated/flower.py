@@ -3,6 +3,7 @@
 import os
 import shlex
 import time
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricR
 from flwr.clientapp import ClientApp  # noqa: E402
 from flwr.serverapp import Grid, ServerApp  # noqa: E402
 from flwr.serverapp.strategy import Strategy  # noqa: E402
+from flwr.supercore import telemetry  # noqa: E402
+
+# Off unless the user asks for it. Flower reads the variable once, which can be before it loads this app.
+telemetry.FLWR_TELEMETRY_ENABLED = os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 _KEY = "pace"
 
@@ -44,6 +50,7 @@ class FlowerStrategy(Strategy):
     def __init__(self, folder: Folder):
         self.folder, self.server = folder, folder.server
         self._asked: list[int] = []
+        self._exchange = ""
         self._clients: dict[int, int] = {}
 
     def summary(self) -> None:
@@ -51,7 +58,11 @@ class FlowerStrategy(Strategy):
 
     def _ask(self, grid: Grid, kind: str) -> list[Message]:
         self._asked, message = sorted(grid.get_node_ids()), self.server.broadcast()
-        return [Message(RecordDict({_KEY: _record(message)}), node, kind) for node in self._asked]
+        # Replies carry this back, errors too, and nodes log it as the round.
+        self._exchange = f"{self.server.rounds_done + (kind == 'train')} ({uuid.uuid4().hex[:8]})"
+        return [
+            Message(RecordDict({_KEY: _record(message)}), node, kind, group_id=self._exchange) for node in self._asked
+        ]
 
     def _collect(self, replies: Iterable[Message]) -> Replies:
         """By name, in the order of the clients' indices, which is the order in process."""
@@ -59,6 +70,8 @@ class FlowerStrategy(Strategy):
         for reply in replies:
             # The error for a lost node comes from the SuperLink itself. That node counts as not having answered.
             if (node := reply.metadata.src_node_id) not in by_node:
+                continue
+            if reply.metadata.group_id != self._exchange:  # It comes late, from an earlier exchange.
                 continue
             if reply.has_error():
                 by_node[node] = ConnectionError(reply.error.reason)

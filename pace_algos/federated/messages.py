@@ -134,10 +134,18 @@ class Score:
     quality: float
     samples: int
 
+
+@dataclass(frozen=True)
+class ScoreReply(Score):
+    """A client's score for the model that came out of `round`."""
+
+    round: int
+
     def encode(self) -> bytes:
-        return pack({"quality": float(self.quality), "samples": int(self.samples)})
+        return pack({"quality": float(self.quality), "samples": int(self.samples), "round": self.round})
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         arrays = unpack(data)
-        return cls(entry(arrays, "quality", np.float64).item(), _amount(arrays, "samples", np.int64))
+        counts = {name: _amount(arrays, name, np.int64) for name in ("samples", "round")}
+        return cls(entry(arrays, "quality", np.float64).item(), **counts)

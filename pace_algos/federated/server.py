@@ -1,5 +1,6 @@
 """The server's side of a round, whatever carries its messages."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from pace_algos.federated.maths import weighted_mean
-from pace_algos.federated.messages import Arrays, Broadcast, Score, Update, entry
+from pace_algos.federated.messages import Arrays, Broadcast, ScoreReply, Update, entry
 from pace_algos.federated.method import Method
 from pace_algos.federated.weights import Weights
 from pace_envs import checks
@@ -23,7 +24,7 @@ _LONGEST_CAUSE = 300
 
 Replies = Mapping[str, bytes | Exception]
 """By client name: its message, or why there is none."""
-Decoded = TypeVar("Decoded")
+Decoded = TypeVar("Decoded", Update, ScoreReply)
 
 
 class NoClientTrained(ValueError):
@@ -65,13 +66,7 @@ class Server:
     def aggregate(self, replies: Replies) -> None:
         """Finish a round. The order of `replies` is the order of summation."""
         number, problems = self.rounds_done + 1, list[str]()
-
-        def decode(data: bytes) -> Update:
-            update = Update.decode(data, self.weights, self.method.bits)
-            if update.round != number:
-                raise ValueError(f"it is for round {update.round}")
-            return update
-
+        decode = functools.partial(Update.decode, model=self.weights, bits=self.method.bits)
         updates = [update for update in _accepted(replies, decode, number, problems).values() if update.samples]
         deltas = [(update.delta, update.samples) for update in updates if update.delta is not None]
         downlink_bytes = len(replies) * len(self.broadcast())
@@ -107,7 +102,7 @@ class Server:
 
     def record_scores(self, replies: Replies) -> None:
         row = self.history[-1]
-        scores = _accepted(replies, Score.decode, row["round"], row["problems"])
+        scores = _accepted(replies, ScoreReply.decode, row["round"], row["problems"])
         tested = {name: score for name, score in scores.items() if score.samples}
         row["scores"] = {name: score.quality for name, score in tested.items()}
         if tested:
@@ -137,7 +132,9 @@ def _accepted(
             problem = f"{name} failed: {type(reply).__name__}: {reply}"
         else:
             try:
-                accepted[name] = decode(reply)
+                if (decoded := decode(reply)).round != number:
+                    raise ValueError(f"it is for round {decoded.round}")
+                accepted[name] = decoded
                 continue
             except ValueError as error:
                 problem = f"The message of {name} is refused: {error}."

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
 import time
 from pathlib import Path
@@ -180,6 +181,52 @@ def test_nodes_that_fail_vanish_or_answer_wrongly_are_named_and_left_out():
         "client 2 failed: TimeoutError: It did not answer in time.",
         "client 3 failed: ValueError: Its answer is not one of pace-rl's ('sender').",
     ]
+
+
+class EchoingGrid(LocalGrid):
+    """Delivers all replies of earlier exchanges again, lost ones included, before and after those of this one."""
+
+    def __init__(self, clients, behaviour):
+        super().__init__(clients, behaviour)
+        self.earlier = []
+
+    def send_and_receive(self, messages, timeout):
+        failures = [Message(Error(0, "It failed long ago."), reply_to=message) for message in messages]
+        earlier = list(self.earlier)
+        replies = list(super().send_and_receive(messages, timeout))
+        self.earlier += failures + replies
+        return [*earlier, *(reply for reply in replies if self.exchanges not in (3, 4)), *earlier]
+
+
+@pytest.mark.usefixtures("_as_a_server_app")
+def test_replies_from_earlier_rounds_neither_count_nor_displace_this_rounds():
+    """A round goes halfway to 8. The node's answers are lost in round 2, and turn up in round 3."""
+    server = Server(point(0.0), Method(), 3)
+    serve(EchoingGrid({7: Client(Bowl(8), Method(), 0)}, lambda *given: given[-1]), server, nodes=1)
+    assert server.model[0].item() == 6
+    assert [row["quality"] for row in server.history] == [1 + 4**2 / 2, None, 1 + 2**2 / 2]
+    late = "client 0 failed: TimeoutError: It did not answer in time."
+    assert [row["problems"] for row in server.history] == [[], [late, late], []]
+
+
+@pytest.mark.usefixtures("_as_a_server_app")
+def test_a_node_that_repeats_its_first_answers_is_refused():
+    first = {}
+
+    def behaviour(node, exchange, message, reply):
+        return Message(first.setdefault(message.metadata.message_type, reply.content), reply_to=message)
+
+    server = Server(point(0.0), Method(), 2)
+    serve(LocalGrid({7: Client(Bowl(8), Method(), 0)}, behaviour), server, nodes=1)
+    assert (server.model[0].item(), server.history[1]["quality"]) == (4, None)
+    assert server.history[1]["problems"] == ["The message of client 0 is refused: it is for round 1."] * 2
+
+
+def test_loading_the_app_switches_off_telemetry_also_after_flower_has_started():
+    code = "from flwr.supercore import telemetry; import os, pace_algos.federated.flower"
+    code += f"; print(telemetry.FLWR_TELEMETRY_ENABLED, *map(os.getenv, {list(QUIET)}))"
+    unset = {name: value for name, value in os.environ.items() if name not in QUIET}
+    assert subprocess.check_output([sys.executable, "-c", code], env=unset, text=True).split() == ["0", "0", "1"]
 
 
 @pytest.mark.usefixtures("_as_a_server_app")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -13,7 +14,7 @@ from pace_algos.runs.workers import THREAD_VARIABLES, Ending, Task
 from pace_envs.extras import require
 
 _RETRIES = 3
-"""How often a task starts again after its process or node has died."""
+"""How often a task starts again after its process or node has died, or has run out of memory."""
 _WRITING_ORDER = {"run.json": -2, "federation.json": -2, "progress.csv": -1, "policy.json": 1}
 """As in a local run, so that a folder can resume wherever a kill cuts it off."""
 
@@ -49,10 +50,12 @@ def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None)
             ray.init(address, log_to_driver=False, logging_level="ERROR")
             connection.callback(ray.shutdown)
         threads = {"env_vars": dict.fromkeys(THREAD_VARIABLES, "1")}
-        remote = ray.remote(num_cpus=1, max_retries=_RETRIES, runtime_env=threads)(_perform_remotely)
+        # With any retries of its own, Ray would repeat without end a task that its memory monitor kills.
+        remote = ray.remote(num_cpus=1, max_retries=0, runtime_env=threads)(_perform_remotely)
         contents = {path: ray.put(path.read_bytes()) for path in {p for task in tasks for p in task.inputs.values()}}
         waiting = list(reversed(tasks))
         running: dict[Any, Task] = {}
+        losses = Counter[Path]()
         while waiting or running:
             while waiting and len(running) < (at_once or len(tasks)):
                 task = waiting.pop()
@@ -65,9 +68,11 @@ def perform_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None)
             except ray.exceptions.RayTaskError as error:
                 yield task, error.cause
             except ray.exceptions.RayError as error:
-                yield (
-                    task,
-                    ChildProcessError(f"The cluster lost this run ({type(error).__name__}). Run again to resume."),
-                )
+                losses[task.folder] += 1
+                if losses[task.folder] <= _RETRIES:
+                    waiting.append(task)
+                else:
+                    cause = f"{losses[task.folder]} times ({type(error).__name__})"
+                    yield task, ChildProcessError(f"The cluster lost this run {cause}. Run again to resume.")
             else:
                 yield task, None

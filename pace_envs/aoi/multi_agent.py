@@ -22,7 +22,7 @@ class AoIParallelEnv(ParallelEnv):
 
     def __init__(self, render_mode: str | None = None, **settings: Any):
         self._env = AoIEnv(render_mode, **settings)
-        self.settings = self._env.settings
+        self.settings, self.simulator = self._env.settings, self._env.simulator
         # As on a Gymnasium environment, this tells evaluators which instance to run.
         self.spec = dataclasses.replace(gym.spec("MEC-AoI-v0"), kwargs=self.settings.keywords())
         self.render_mode = render_mode
@@ -83,7 +83,7 @@ class AoIParallelEnv(ParallelEnv):
         return dict(zip(agents, observation.reshape(-1, len(agents)).T.copy(), strict=True))
 
     def state(self) -> np.ndarray:
-        return np.asarray(self._env.simulator.observations(0))
+        return np.asarray(self.simulator.observations(0))
 
     def render(self) -> np.ndarray | None:
         return self._env.render()

@@ -8,10 +8,11 @@ import pytest
 from envs.aoi.reference import observation_of
 from hypothesis import given
 from hypothesis import strategies as st
+from pettingzoo.utils import parallel_to_aec
 from scipy.stats import rankdata
 from stable_baselines3.common.env_util import make_vec_env as make_dummy_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 from pace_algos import NIS, evaluate, make_vec_env
 from pace_algos.baselines.aoi import MAMP, MARP, RRP, RandomOrder, RoundRobin
@@ -19,6 +20,7 @@ from pace_algos.families.aoi import schedulers
 from pace_algos.nis.ranking import to_priorities
 from pace_envs import aoi
 from pace_envs.aoi import Settings
+from pace_envs.aoi.envs import AoIEnv
 
 ID = "MEC-AoI-v0"
 
@@ -201,6 +203,7 @@ def test_every_kind_of_environment_gives_its_settings():
         VecNormalize(make_vec_env(ID, 2, num_slots=3), norm_obs=False),
         make_dummy_vec_env(ID, 2, env_kwargs={"num_slots": 3}),
         aoi.parallel_env(num_slots=3),
+        parallel_to_aec(aoi.parallel_env(num_slots=3)),
     ]
     assert {NIS(env).settings for env in kinds} == {Settings(num_slots=3)}
     for other in ("CartPole-v1", make_vec_env("CartPole-v1"), None):
@@ -208,6 +211,36 @@ def test_every_kind_of_environment_gives_its_settings():
             NIS(other)
     with pytest.raises(ValueError, match="different settings"):
         NIS(gym.vector.SyncVectorEnv([lambda: gym.make(ID), lambda: gym.make(ID, num_slots=3)]))
+
+
+class OwnSite(AoIEnv):
+    def __init__(self):
+        super().__init__(num_slots=3)
+        self.settings = {"name": "mine"}
+
+
+class OwnWrapper(gym.Wrapper):
+    settings = "mine"
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        lambda makers: makers[0](),
+        DummyVecEnv,
+        gym.vector.SyncVectorEnv,
+        lambda makers: VecNormalize(SubprocVecEnv(makers, "fork"), norm_obs=False),
+        lambda makers: gym.vector.AsyncVectorEnv(makers, context="fork"),
+    ],
+)
+def test_settings_are_found_beneath_a_users_classes_and_asking_ends_no_worker(batch):
+    own, other = batch([lambda: OwnWrapper(OwnSite())] * 2), batch([lambda: gym.make("CartPole-v1")])
+    assert NIS(own).settings == Settings(num_slots=3)
+    with pytest.raises(ValueError, match="Expected MEC-AoI-v0"):
+        NIS(other)
+    for env in own, other:
+        env.reset()
+        env.close()
 
 
 @pytest.mark.parametrize(
@@ -242,8 +275,16 @@ def test_saving_and_copying_keep_the_actions(options, tmp_path):
     for twin in (NIS.load(tmp_path / "nis.json"), copy.deepcopy(scheduler), pickle.loads(pickle.dumps(scheduler))):
         np.testing.assert_array_equal(run(twin, env, 200), expected)
     assert NIS.load(tmp_path / "nis", ID).settings == Settings()
-    with pytest.raises(FileExistsError):
-        scheduler.save(tmp_path / "nis")
+
+
+@pytest.mark.parametrize("name", ["notes", "notes.json"])
+def test_saving_replaces_a_file_only_when_asked(tmp_path, name):
+    (tmp_path / "notes.json").write_text("my notes")
+    with pytest.raises(FileExistsError, match=r"notes\.json"):
+        NIS(ID).save(tmp_path / name)
+    assert (tmp_path / "notes.json").read_text() == "my notes"
+    NIS(ID, index="eq12").save(tmp_path / name, overwrite=True)
+    assert NIS.load(tmp_path / name).index == "eq12"
 
 
 def test_a_damaged_file_is_named(tmp_path):

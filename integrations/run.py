@@ -20,21 +20,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
-ENVIRONMENT_TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider"] + [
-    str(ROOT / "tests" / f"{name}.py")
-    for name in (
-        "test_contracts",
-        "aoi/test_aoi_env",
-        "offload/test_dynamics",
-        "offload/test_golden",
-        "offload/test_settings_and_masks",
-        "offload/test_turns",
-        "offload/test_workloads",
-        "velocity/test_costs",
-        "velocity/test_envs",
-        "velocity/test_recorded",
-    )
-]
+ENVIRONMENT_TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", str(ROOT / "tests" / "envs")]
 
 
 @dataclass(frozen=True)

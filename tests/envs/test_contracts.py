@@ -1,6 +1,8 @@
 """What every id promises."""
 
 import copy
+import importlib.util
+import json
 import pickle
 import random
 import subprocess
@@ -10,6 +12,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
+from envs import trajectories
 from gymnasium.utils import env_checker
 from gymnasium.vector import AutoresetMode
 from stable_baselines3.common import env_checker as sb3_checker
@@ -17,57 +20,88 @@ from stable_baselines3.common import env_util
 
 from pace_algos import make_vec_env
 from pace_algos.seeds import MAX_EPISODES, evaluation_seed, training_seed
-from pace_envs import ENV_IDS, aoi, offload
+from pace_envs import ENV_IDS, offload
 from pace_envs.simulator import MAX_ENVS
 from pace_envs.vector_env import SimulatorVectorEnv
 
-MEC_IDS = [env_id for env_id in ENV_IDS if env_id.startswith("MEC-")]
-SCALAR_IDS = [env_id for env_id in MEC_IDS if "Vector" not in env_id]
+HAS_MUJOCO = importlib.util.find_spec("mujoco") is not None
+
+
+def is_robot(env_id):
+    return env_id.startswith("Safe-")
+
+
+def has_vector_reward(env_id):
+    return hasattr(gym.make(env_id).unwrapped, "reward_space")
 
 
 def short(env_id):
-    return {"horizon": 4} if "AoI" in env_id else {"num_tasks": 4}
+    """Settings with which an episode ends after four steps."""
+    return {"max_episode_steps" if is_robot(env_id) else "horizon" if "AoI" in env_id else "num_tasks": 4}
 
 
-def assert_same(ours, theirs):
+@pytest.fixture(params=ENV_IDS)
+def env_id(request):
+    if is_robot(request.param) and not HAS_MUJOCO:
+        pytest.skip("It needs the extra mujoco.")
+    return request.param
+
+
+def random_actions(env, count):
+    env.action_space.seed(0)
+    return [env.action_space.sample() for _ in range(count)]
+
+
+def assert_same(ours, theirs, tolerance=1e-6):
     if isinstance(theirs, dict):
         assert ours.keys() == theirs.keys()
         for key in theirs.keys() - {"t"}:
-            assert_same(ours[key], theirs[key])
+            assert_same(ours[key], theirs[key], tolerance)
     elif isinstance(theirs, list | tuple) or getattr(theirs, "dtype", None) == np.dtype(object):
         for mine, other in zip(ours, theirs, strict=True):
-            assert_same(mine, other)
-    elif theirs is None:
-        assert ours is None
+            assert_same(mine, other, tolerance)
+    elif theirs is None or isinstance(theirs, str):
+        assert ours == theirs
     else:
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def test_golden_trajectories(env_id):
+    cases = trajectories.recorded(env_id)
+    assert cases, f"Record one with: python tests/envs/trajectories.py {env_id}"
+    for settings, expected in cases.items():
+        assert_same(trajectories.trajectory(env_id, json.loads(settings)), expected)
+
+
+def test_no_recorded_id_has_gone():
+    assert {file.stem for file in trajectories.FOLDER.glob("*.json")} <= ENV_IDS.keys()
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("env_id", MEC_IDS)
 def test_both_checkers_pass_without_warnings(env_id):
-    for seed in range(20):
-        env = gym.make(env_id).unwrapped
+    is_scalar = not has_vector_reward(env_id)
+    if not is_scalar:
+        warnings.filterwarnings("ignore", ".*reward returned by")
+    if is_robot(env_id):  # These are about MuJoCo's own spaces, and about our cost being a wrapper.
+        warnings.filterwarnings("ignore", ".*(infinity|symmetric and normalized|different from the unwrapped)")
+    # The checkers sample actions, masked ones included.
+    for seed in range(1 if is_robot(env_id) else 20):
+        env = gym.make(env_id) if is_robot(env_id) else gym.make(env_id).unwrapped
         env.action_space.seed(seed)
-        with warnings.catch_warnings():
-            if env_id not in SCALAR_IDS:
-                warnings.filterwarnings("ignore", ".*reward returned by")
-            env_checker.check_env(env, skip_render_check=seed > 0)
-        if env_id in SCALAR_IDS:
+        env_checker.check_env(env, skip_render_check=seed > 0 or is_robot(env_id))
+        if is_scalar:
             sb3_checker.check_env(env)
 
 
-@pytest.mark.parametrize("env_id", MEC_IDS)
 def test_seeds_repeat_and_global_generators_are_left_alone(env_id):
     before = pickle.dumps((np.random.get_state(), random.getstate()))
     env = gym.make(env_id)
-    env.action_space.seed(0)
-    actions = [env.action_space.sample() for _ in range(60)]
+    actions = random_actions(env, 60)
 
     def rewards(seed):
         env.reset(seed=seed)
         steps = [env.step(action) for action in actions]
-        assert all(env.observation_space.contains(step[0]) for step in steps)
+        assert all(env.observation_space.contains(step[0]) and np.isfinite(step[1]).all() for step in steps)
         return np.array([step[1] for step in steps]).tolist()
 
     assert rewards(1) == rewards(1) != rewards(None) != rewards(None)
@@ -75,56 +109,55 @@ def test_seeds_repeat_and_global_generators_are_left_alone(env_id):
 
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
-@pytest.mark.parametrize("env_id", SCALAR_IDS)
 def test_the_native_batch_equals_sync_vector_env(env_id, mode):
     native = gym.make_vec(env_id, 3, autoreset_mode=mode, **short(env_id))
     plain = gym.make_vec(env_id, 3, "sync", {"autoreset_mode": mode}, **short(env_id))
     assert native.metadata["autoreset_mode"] is mode
-    plain.action_space.seed(0)
+    if has_vector_reward(env_id):  # SyncVectorEnv makes room for scalars only.
+        plain._rewards = np.zeros((3, *plain.envs[0].unwrapped.reward_space.shape))
     pairs = [(native.reset(seed=7), plain.reset(seed=7))]
-    for step in range(18):
+    for step, actions in enumerate(random_actions(plain, 18)):
         if step == 2:  # Episodes then end at different steps.
             pairs.append(
                 [envs.reset(options={"reset_mask": np.array([False, True, False])}) for envs in (native, plain)]
             )
-        actions = plain.action_space.sample()
         pairs.append((native.step(actions), plain.step(actions)))
     # Compared only now, so that arrays overwritten by a later step would show.
     assert_same(*zip(*pairs, strict=True))
 
 
-def test_the_vector_reward_batch_equals_single_environments():
-    envs, env = gym.make_vec("MEC-Offload-Vector-v0", 3), gym.make("MEC-Offload-Vector-v0")
-    envs.reset(seed=5)
-    env.reset(seed=7)
-    for action in range(12):
-        assert_same([values[2] for values in envs.step([action] * 3)[:4]], env.step(action)[:4])
-
-
 @pytest.mark.parametrize("limit", [{}, {"max_episode_steps": 3}])
-@pytest.mark.parametrize("env_id", SCALAR_IDS)
 def test_the_sb3_adapter_equals_dummy_vec_env(env_id, limit):
+    if has_vector_reward(env_id):
+        with pytest.raises(ValueError, match="scalar reward"):
+            make_vec_env(env_id)
+        return
     settings = {**short(env_id), **limit}
     native, plain = (
         make_vec_env(env_id, 3, seed=7, **settings),
         env_util.make_vec_env(env_id, 3, 7, env_kwargs=settings),
     )
     pairs = [(native.reset(), plain.reset())]
-    for _ in range(13):
-        actions = np.array([plain.action_space.sample() for _ in range(3)])
+    for actions in np.reshape(random_actions(plain, 39), (13, 3, *plain.action_space.shape)):
         pairs.append((native.step(actions), plain.step(actions)))
     assert_same(*zip(*pairs, strict=True))
-    assert_same((native.reset_infos, native.render()), (plain.reset_infos, plain.render()))
+    assert_same(native.reset_infos, plain.reset_infos)
+    if not is_robot(env_id):  # MuJoCo needs OpenGL to draw.
+        assert_same(native.render(), plain.render())
 
 
-@pytest.mark.parametrize("env_id", MEC_IDS)
 def test_an_action_outside_the_space_raises_and_changes_nothing(env_id):
-    env, twin, envs = gym.make(env_id).unwrapped, gym.make(env_id), gym.make_vec(env_id, 2)
+    env, twin = (gym.make(env_id, disable_env_checker=True) for _ in range(2))
+    envs = gym.make_vec(env_id, 2)
     for one in (env, twin, envs):
         one.reset(seed=0)
-    good = env.action_space.sample()
+    (good,) = random_actions(env, 1)
     bad_actions = [good * np.nan, good + 100, good - 100, np.zeros((2, 3)), "0", None]
-    for bad in bad_actions + ([0.5, 2**70] if good.ndim == 0 else []):
+    if good.ndim == 0:
+        bad_actions += [0.5, 2**70]
+    else:
+        bad_actions += [good[1:], np.append(good[1:], np.nan), np.append(good[1:], env.action_space.high[-1] + 0.01)]
+    for bad in bad_actions:
         with pytest.raises(ValueError, match="ction"):
             env.step(bad)
         with pytest.raises(ValueError, match="ction"):
@@ -134,28 +167,42 @@ def test_an_action_outside_the_space_raises_and_changes_nothing(env_id):
     assert_same(envs.step([good, good])[1][0], expected[1])
 
 
-@pytest.mark.parametrize("env_id", MEC_IDS)
 def test_stepping_without_an_episode_raises(env_id):
-    env = gym.make(env_id, **short(env_id)).unwrapped
+    env = gym.make(env_id, **short(env_id))
+    actions = random_actions(env, 4)
     with pytest.raises(gym.error.ResetNeeded):
-        gym.make_vec(env_id, 1).step([env.action_space.sample()])
+        env.step(actions[0])
+    with pytest.raises(gym.error.ResetNeeded):
+        gym.make_vec(env_id, 1).step(actions[:1])
     with pytest.raises(gym.error.ResetNeeded):
         gym.make_vec(env_id, 1, render_mode="rgb_array").render()
     env.reset(seed=0)
-    assert [env.step(env.action_space.sample())[3] for _ in range(4)] == [False, False, False, True]
-    with pytest.raises(gym.error.ResetNeeded):
-        env.step(env.action_space.sample())
+    assert [env.step(action)[3] for action in actions] == [False, False, False, True]
+    if not is_robot(env_id):  # A single robot is Gymnasium's own environment, which moves on.
+        with pytest.raises(gym.error.ResetNeeded):
+            env.step(actions[0])
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
-@pytest.mark.parametrize("env_id", MEC_IDS)
-def test_a_copy_carries_on_by_itself(env_id, clone):
-    env = gym.make(env_id)
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))], ids=["copy", "pickle"])
+@pytest.mark.parametrize(
+    "make", [gym.make, lambda env_id, **given: gym.make_vec(env_id, 2, **given)], ids=["one", "batch"]
+)
+def test_a_copy_carries_on_by_itself(env_id, make, clone):
+    env = make(env_id, **({"velocity_threshold": 0.01} if is_robot(env_id) else {}))
     env.reset(seed=0)
-    actions = [env.action_space.sample() for _ in range(10)]
-    env.step(actions[0])
+    actions = random_actions(env, 12)
+    for action in actions:
+        env.step(action)
     twin = clone(env)
-    assert_same(*([*map(one.step, actions), one.reset(), one.step(actions[0])] for one in (twin, env)))
+    assert_same(*([*map(one.step, actions), one.reset(), one.step(actions[0])] for one in (twin, env)), tolerance=0)
+
+
+@pytest.mark.parametrize("make", [gym.make, gym.make_vec])
+def test_unknown_settings_are_named_and_frameskip_in_the_words_that_torchrl_waits_for(env_id, make):
+    with pytest.raises(ValueError, match="Unknown setting 'colour'"):
+        make(env_id, colour=1)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
+        make(env_id, frameskip=1)
 
 
 def test_runs_and_evaluations_take_disjoint_blocks_of_seeds():
@@ -188,20 +235,6 @@ def test_the_zoo_launcher_names_its_extra_when_the_zoo_is_missing():
     done = subprocess.run([sys.executable, "-c", code, "train"], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert 'pip install ".[zoo]"' in done.stderr
-
-
-def test_the_parallel_view_has_the_same_info_keys_after_a_reset_and_a_step():
-    env = aoi.parallel_env()
-    _, first = env.reset(seed=0)
-    later = env.step({agent: np.ones(1, dtype=np.float32) for agent in env.agents})[4]
-    assert first["user_0"] == {"age": 1, "cost": 0}
-    assert later["user_0"].keys() == first["user_0"].keys()
-
-
-@pytest.mark.parametrize("env_id", ENV_IDS)
-def test_frameskip_is_refused_in_the_words_that_torchrl_waits_for(env_id):
-    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
-        gym.make(env_id, frameskip=1)
 
 
 def test_a_batch_whose_settings_were_refused_has_nothing_to_close():

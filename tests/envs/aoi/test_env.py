@@ -1,5 +1,4 @@
 import dataclasses
-import hashlib
 import subprocess
 import sys
 
@@ -93,17 +92,6 @@ def test_preemption_follows_one_rule_on_both_sides_of_the_small_arbiters_limits(
         observation, *_ = env.step(action)
         plain.step(action, [uniform(key, step * users + user) for user in range(users)])
         np.testing.assert_allclose(observation, observation_of(plain.age, plain.progress, plain.server), rtol=1e-12)
-
-
-def test_golden_trajectory():
-    digests = []
-    for variant in ({}, {"preemptive": True, "age_reset": "elapsed", "num_slots": (12, 8)}):
-        env = gym.make(ID, **variant)
-        pairs = np.arange(env.action_space.shape[0])
-        steps = play(env, [((pairs * 7 + step // 40) % 11 - 2) / 8 for step in range(400)])
-        ages = np.array([info["age"] for *_, info in steps], dtype="<i8")
-        digests.append(hashlib.sha256(ages.tobytes()).hexdigest()[:16])
-    assert digests == ["bdc2c44c686bd006", "3e5e0f211c22a2a3"]
 
 
 def test_policies_share_their_luck():
@@ -227,6 +215,14 @@ def test_frames_show_running_tasks(variant):
 def test_pettingzoo_accepts_the_parallel_env(slots):
     parallel_api_test(aoi.parallel_env(num_slots=slots, horizon=20), num_cycles=30)
     parallel_seed_test(lambda: aoi.parallel_env(num_slots=slots, horizon=20))
+
+
+def test_the_parallel_view_has_the_same_info_keys_after_a_reset_and_a_step():
+    env = aoi.parallel_env()
+    _, first = env.reset(seed=0)
+    later = env.step({agent: np.ones(1, dtype=np.float32) for agent in env.agents})[4]
+    assert first["user_0"] == {"age": 1, "cost": 0}
+    assert later["user_0"].keys() == first["user_0"].keys()
 
 
 def test_the_parallel_env_equals_the_single_one():

@@ -1,16 +1,13 @@
-import copy
 import os
-import pickle
 import subprocess
 import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode
 from stable_baselines3 import PPO
-from stable_baselines3.common import env_checker
 
 from pace_algos import make_vec_env
 from pace_envs.velocity.tasks import TASKS
@@ -39,28 +36,6 @@ def test_batch_equals_gymnasiums_own_environments_bit_for_bit(env_id, mode):
         terminations, ends = terminations + ours[2].sum(), ends + (ours[2] | ours[3]).sum()
     assert ends >= 9
     assert terminations > 0 or env_id.split("-")[1] in ("Ant", "HalfCheetah", "Swimmer")
-
-
-@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized|different from the unwrapped)")
-@pytest.mark.parametrize("env_id", IDS)
-def test_both_checkers_pass(env_id):
-    check_env(gym.make(env_id), skip_render_check=True)
-    env_checker.check_env(gym.make(env_id))
-
-
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
-@pytest.mark.parametrize("make", [gym.make, lambda env_id, **settings: gym.make_vec(env_id, 2, **settings)])
-@pytest.mark.parametrize("robot", ["Hopper", "Ant", "Humanoid"])
-def test_a_copy_continues_in_the_same_way(robot, make, duplicate):
-    env = make(f"Safe-{robot}-Velocity-v0", velocity_threshold=0.01)
-    env.reset(seed=0)
-    actions = [0.2 * action for action in actions_for(env, 24)]
-    for action in actions[:12]:
-        env.step(action)
-    twin = duplicate(env)
-    for action in actions[12:]:
-        assert data_equivalence(env.step(action), twin.step(action), exact=True)
-    assert data_equivalence(env.reset(), twin.reset(), exact=True)
 
 
 def test_ids_supply_their_limits():
@@ -92,16 +67,6 @@ def test_the_threshold_is_a_setting():
 def test_bad_settings_are_named(make, settings, message):
     with pytest.raises(ValueError, match=message):
         make(HOPPER, **settings)
-
-
-@pytest.mark.parametrize("action", [[0, 0, np.nan], [0, 1.01, 0], [0, 0], "abc"])
-def test_a_bad_action_raises_and_changes_nothing(action):
-    env = gym.make(HOPPER, disable_env_checker=True)
-    env.reset(seed=0)
-    before = env.unwrapped.state_vector()
-    with pytest.raises(ValueError, match="outside"):
-        env.step(action)
-    np.testing.assert_array_equal(env.unwrapped.state_vector(), before)
 
 
 def test_shortening_brings_one_time_limit_forward_once():

@@ -20,7 +20,7 @@ class MAMP(Scheduler):
     """Max-age matching: serves the oldest users."""
 
     def scores(self, states: np.ndarray) -> np.ndarray:
-        return np.repeat(states[AGE, :, :, None], self._types, axis=2)
+        return states[AGE, :, :, None].repeat(self._types, axis=2)
 
 
 class MARP(Scheduler):
@@ -29,27 +29,34 @@ class MARP(Scheduler):
     def __init__(self, env: Instance):
         super().__init__(env)
         self._p = self.settings.p[self.settings.group_of_user]
-        self._kinds = np.arange(1, self._types + 1)
+        self._kinds = np.arange(1.0, self._types + 1)
 
     def scores(self, states: np.ndarray) -> np.ndarray:
-        age, progress, server = states[..., None]
-        return age + progress * (server == self._kinds) / self._p
+        per_type = states[..., None]
+        return per_type[AGE] + per_type[PROGRESS] * (per_type[SERVER] == self._kinds) / self._p
 
 
 class _KeepsTasks(Scheduler):
     """A baseline that never preempts, since choosing anew at every step would starve long tasks."""
 
-    def __init__(self, env: Instance):
-        super().__init__(env)
-        self._kinds = np.arange(1, self._types + 1)
-
     @abstractmethod
     def idle_scores(self, states: np.ndarray) -> np.ndarray:
-        """Finite scores that broadcast to (environments, users, server types). Those of running users are ignored."""
+        """New, finite scores of shape (environments, users, server types). Those of running users are ignored."""
 
     def scores(self, states: np.ndarray) -> np.ndarray:
-        server = states[SERVER, :, :, None]
-        return np.where(server == self._kinds, np.inf, np.where(server > 0, -1.0, self.idle_scores(states)))
+        scores = self.idle_scores(states)
+        _keep_tasks(states, scores)
+        return scores
+
+
+@kernel
+def _keep_tasks(states: np.ndarray, scores: np.ndarray) -> None:
+    envs, users, types = scores.shape
+    for kind in range(types):
+        for env in range(envs):
+            for user in range(users):
+                server, score = states[SERVER, env, user], scores[env, user, kind]
+                scores[env, user, kind] = score if server == 0 else np.inf if server == kind + 1 else -1.0
 
 
 class RandomOrder(_KeepsTasks):
@@ -136,4 +143,4 @@ class RoundRobin(_KeepsTasks):
             self._next_user = np.zeros(states.shape[1], dtype=np.int64)
         scores = np.empty((*states.shape[1:], 1))
         _take_turns(states, self._slots, self._next_user, scores)
-        return scores
+        return scores.repeat(self._types, axis=2)

@@ -125,10 +125,10 @@ def exact_indices(
     states: np.ndarray, groups: np.ndarray, terms: np.ndarray, preemptive: bool, elapsed: bool
 ) -> np.ndarray:
     """The indices, of shape (environments, users, server types). `groups` gives each user's row of `terms`."""
-    _, envs, users = states.shape
-    indices = np.empty((envs, users, terms.shape[1]))
+    (_, envs, users), (_, types) = states.shape, terms.shape
+    indices = np.empty((envs, users, types))
     # One type without preemption has an index that is quicker to work out than to look up.
-    is_worth_it = (preemptive or terms.shape[1] > 1) and envs * users >= _REMEMBERING_FROM
+    is_worth_it = (preemptive or types > 1) and envs * users >= _REMEMBERING_FROM
     memo = np.zeros((_MEMO_ROWS, 4), dtype=np.int64) if is_worth_it else _NO_MEMO
     _fill_indices(states, groups, terms, preemptive, elapsed, memo, indices)
     return indices
@@ -153,6 +153,7 @@ def _fill_indices(
                 for kind in range(types):
                     indices[env, user, kind] = np.inf if kind + 1 == server else -np.inf
                 continue
+            group = np.uint64(groups[user])  # Unsigned, it is spared the test for a negative index.
             if len(memo):
                 # Ages start at 1, so an unused entry matches nothing.
                 times, place = np.int64(age) << 32 | np.int64(progress), groups[user] << 4 | server
@@ -164,9 +165,9 @@ def _fill_indices(
                 entry[_TIMES], entry[_PLACE], entry[_ENV], entry[_USER] = times, place, env, user
             for kind in range(types):
                 done = progress if kind + 1 == server else 0.0
-                indices[env, user, kind] = _own_index(age, done, terms[groups[user], kind], elapsed)
+                indices[env, user, kind] = _own_index(age, done, terms[group, kind], elapsed)
             if types > 1:
-                _nest(age, progress, server, terms[groups[user]], elapsed, indices[env, user])
+                _nest(age, progress, server, terms[group], elapsed, indices[env, user])
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from pace_algos.nis.bound import threshold_prices
 from pace_algos.nis.thresholds import best_responses
 from pace_envs.aoi import Settings
-from pace_envs.aoi.arbiter import nth_largest
+from pace_envs.aoi.arbiter import MIN_SCRATCH_LENGTH, nth_largest
 from pace_envs.aoi.observation import PROGRESS, SERVER
 from pace_envs.compiled import kernel
 
@@ -33,7 +33,7 @@ class Pacer:
 
     def hold_back(self, states: np.ndarray, scores: np.ndarray) -> None:
         """Make the scores of the starts that exceed the bucket negative, lowest first. Overdue ones still pass."""
-        counts, scratch = np.empty_like(self.limits), np.empty((2, len(self.users)))
+        counts, scratch = np.empty_like(self.limits), np.empty((2, max(len(self.users), MIN_SCRATCH_LENGTH)))
         _hold_back(states, self.kind, self.users, self.price, self.window, self.limits, counts, scratch, scores)
 
 

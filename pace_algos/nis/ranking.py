@@ -7,81 +7,58 @@ import numpy as np
 from pace_algos.common.rules import Rule
 from pace_algos.nis.instance import Instance, settings_of
 from pace_envs.aoi.observation import decode
-from pace_envs.compiled import kernel, mixed
+from pace_envs.compiled import inlined, kernel, mixed
 
-# Up to here, comparing all pairs of scores is quicker than sorting them.
-_COUNTING_LIMIT = 128
-# From here on, users in equal states usually leave so few distinct scores that it pays to sort only those.
-_TALLYING_FROM = 4096
-_MOST_CELLS = 2**15
+_FLOAT32, _UINT32 = np.dtype(np.float32), np.dtype(np.uint32)
+# A sparse hash table has few collisions, each of which costs a mispredicted branch.
+_CELLS_PER_SCORE, _FEWEST_CELLS = 8, 512
+
+
+@inlined
+def _cell_of(score: float, ordered: np.ndarray, ranks: np.ndarray) -> np.uint64:
+    """Where the hash table `ranks` holds the rank of `score`, or has room for it."""
+    last_cell = np.uint64(len(ranks) - 1)
+    cell = mixed(np.float64(score + 0.0).view(np.uint64)) & last_cell  # Adding 0 turns −0 into 0.
+    while ranks[cell] and ordered[np.uint64(ranks[cell] - 1)] != score:
+        cell = (cell + np.uint64(1)) & last_cell
+    return cell
 
 
 @kernel
-def _rank_by_counting(scores: np.ndarray, priorities: np.ndarray) -> None:
+def _look_up_ranks(scores: np.ndarray, in_order: np.ndarray, scratch: np.ndarray, priorities: np.ndarray) -> None:
+    """`scratch` takes the rank of each distinct score in a row, and then the hash table."""
     pairs = scores.shape[1]
     for env in range(len(scores)):
-        row = scores[env]
+        ordered, last = in_order[env], 0
+        for rank in range(1, pairs):
+            scratch[np.uint64(last)] = rank
+            last += ordered[np.uint64(rank - 1)] != ordered[np.uint64(rank)]
+        scratch[last] = pairs
+        cells = _FEWEST_CELLS
+        while cells < _CELLS_PER_SCORE * last + pairs // 4:
+            cells *= 2
+        ranks = scratch[pairs : pairs + cells]
+        for cell in range(cells):
+            ranks[cell] = 0
+        for rank in scratch[: last + 1]:
+            ranks[_cell_of(ordered[np.uint64(rank - 1)], ordered, ranks)] = rank
         for pair in range(pairs):
-            score, rank = row[pair], 0
-            for other in range(pairs):
-                rank += row[other] <= score
-            priorities[env, pair] = rank / pairs if score >= 0 else -1.0
-
-
-@kernel
-def _rank_in_order(scores: np.ndarray, order: np.ndarray, priorities: np.ndarray) -> None:
-    pairs = scores.shape[1]
-    for env in range(len(scores)):
-        rank, above = pairs, np.inf
-        for place in range(pairs - 1, -1, -1):
-            score = scores[env, order[env, place]]
-            rank, above = (rank if score == above else place + 1), score
-            priorities[env, order[env, place]] = rank / pairs if score >= 0 else -1.0
-
-
-@kernel
-def _tally(scores: np.ndarray, values: np.ndarray, counts: np.ndarray, cells: np.ndarray) -> bool:
-    """Count equal scores in a hash table, and note each one's cell. Gives up once the table is half full."""
-    last_cell, room = np.uint64(len(values) - 1), len(values) // 2
-    for pair in range(len(scores)):
-        score = scores[pair] + 0.0  # Turns −0 into 0.
-        cell = mixed(np.float64(score).view(np.uint64)) & last_cell
-        while counts[cell] and values[cell] != score:
-            cell = (cell + np.uint64(1)) & last_cell
-        if not counts[cell]:
-            values[cell], room = score, room - 1
-            if not room:
-                return False
-        counts[cell] += 1
-        cells[pair] = cell
-    return True
-
-
-def _rank_distinct(scores: np.ndarray, priorities: np.ndarray) -> bool:
-    """Rank one row, unless too many of its scores differ."""
-    size = min(1 << (len(scores) // 4).bit_length(), _MOST_CELLS)
-    values, counts, cells = np.empty(size), np.zeros(size, dtype=np.int32), np.empty(len(scores), dtype=np.intp)
-    if not _tally(scores, values, counts, cells):
-        return False
-    used = np.flatnonzero(counts)
-    used = used[values[used].argsort()]
-    by_cell = np.empty(size, dtype=np.float32)
-    by_cell[used] = np.where(values[used] >= 0, counts[used].cumsum() / len(scores), -1.0)
-    by_cell.take(cells, out=priorities, mode="clip")
-    return True
+            priorities[env, pair] = ranks[_cell_of(scores[env, pair], ordered, ranks)]
+        for pair in range(pairs):
+            priorities[env, pair] = priorities[env, pair] / np.float32(pairs) if scores[env, pair] >= 0 else -1.0
 
 
 def to_priorities(scores: np.ndarray) -> np.ndarray:
     """Each score's rank in its row over the row's length, or −1 for a negative score.
 
     Ranks survive the cast to float32 whatever the scores' size. Equal scores share a rank, which leaves ties to the
-    environment's rule.
+    environment's rule. Sorting the values and looking each one up is several times quicker than `argsort`.
     """
-    priorities = np.empty(scores.shape, dtype=np.float32)
-    if scores.shape[1] <= _COUNTING_LIMIT:
-        _rank_by_counting(scores, priorities)
-    elif scores.shape[1] < _TALLYING_FROM or not all(map(_rank_distinct, scores, priorities)):
-        _rank_in_order(scores, scores.argsort(axis=1), priorities)
+    shape, in_order = scores.shape, scores.copy()
+    in_order.sort()
+    scratch = np.empty(2 * (_CELLS_PER_SCORE + 1) * shape[1] + _FEWEST_CELLS, _UINT32)
+    priorities = np.empty(shape, _FLOAT32)
+    _look_up_ranks(scores, in_order, scratch, priorities)
     return priorities
 
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from pace_envs.aoi.arbiter import assign_one_type, assign_several_types
 from pace_envs.aoi.observation import encode
-from pace_envs.aoi.small_arbiter import assign_in_order, is_small
 from pace_envs.compiled import inlined, kernel, uniform
 
 
@@ -85,10 +84,7 @@ def step(
             assign_one_type(priority_bits[env], age[env], server, slots[0], preemptive, scratch, assigned)
             chance = chances[1]
         else:
-            if preemptive and is_small(age[env], len(slots)):
-                assign_in_order(priority_bits[env], age[env], server, slots, scratch, assigned)
-            else:
-                assign_several_types(priority_bits[env], age[env], server, slots, preemptive, scratch, assigned)
+            assign_several_types(priority_bits[env], age[env], server, slots, preemptive, scratch, assigned)
             chance = chances[0]
             for user in range(users):
                 chance[user] = chances[np.uint64(assigned[user]), user]

@@ -16,6 +16,7 @@ AGE, PROGRESS, SERVER = range(3)
 # Looking a logarithm up is several times quicker than computing it. numba freezes this table into the code.
 _TABLE_SIZE = 4096
 _LOG1P = np.array([math.log1p(count) for count in range(_TABLE_SIZE)])
+_SERIES = tuple(1 / (math.factorial(order) * 256**order) for order in range(8, -1, -1))
 
 
 @inlined
@@ -32,7 +33,7 @@ def encode(age: np.ndarray, progress: np.ndarray, server: np.ndarray, observatio
     _write_log1p(age, observation, AGE * users)
     _write_log1p(progress, observation, PROGRESS * users)
     for user in range(len(observation) - SERVER * users):
-        observation[SERVER * users + user] = server[user]
+        observation[np.uint64(SERVER * users + user)] = server[user]
 
 
 def decode(observations: np.ndarray, users: int, types: int) -> np.ndarray:
@@ -41,8 +42,7 @@ def decode(observations: np.ndarray, users: int, types: int) -> np.ndarray:
     if observations.shape[1:] != (width,):
         raise ValueError(f"Expected a batch of observations of shape ({width},), got {observations.shape}.")
     states = np.empty((3, len(observations), users))
-    # numpy's exp handles many values at once, which numba's does not.
-    if not _fill_states(observations, np.exp(observations), types, states):
+    if not _fill_states(observations, types, states):
         raise ValueError(
             "This is not an observation of MEC-AoI-v0: it must hold log1p of whole numbers, with each age above its "
             "task's progress. Schedulers cannot read NaN or normalised observations."
@@ -51,23 +51,37 @@ def decode(observations: np.ndarray, users: int, types: int) -> np.ndarray:
 
 
 @inlined
-def _round_counts(exponentials: np.ndarray, counts: np.ndarray) -> bool:
+def _exp(x: float) -> float:
+    """Taylor's series at x / 256, squared eight times. Unlike numba's exp it becomes vector instructions.
+
+    For the logarithm of any age, it is off by less than 0.01.
+    """
+    value = _SERIES[0]
+    for coefficient in _SERIES[1:]:
+        value = value * x + coefficient
+    for _ in range(8):
+        value *= value
+    return value
+
+
+@inlined
+def _round_counts(logarithms: np.ndarray, counts: np.ndarray) -> bool:
     """Fill `counts`, and say whether they were whole. An observation that went through float32 is close enough."""
     are_whole = True
     for user in range(len(counts)):
-        value = exponentials[user]
+        value = _exp(logarithms[user])
         counts[user] = np.rint(value) - 1
-        are_whole &= (abs(value - np.rint(value)) <= 1e-5 * value) & (value <= 2 * MAX_AGE)
+        are_whole &= (abs(value - np.rint(value)) <= 1e-5 * value) & (value <= 2 * MAX_AGE) & (logarithms[user] > -1)
     return are_whole
 
 
 @kernel
-def _fill_states(observations: np.ndarray, exponentials: np.ndarray, types: int, states: np.ndarray) -> bool:
+def _fill_states(observations: np.ndarray, types: int, states: np.ndarray) -> bool:
     users, is_valid = states.shape[2], True
     for env in range(len(observations)):
         age, progress, server = states[AGE, env], states[PROGRESS, env], states[SERVER, env]
-        is_valid &= _round_counts(exponentials[env, AGE * users :], age)
-        is_valid &= _round_counts(exponentials[env, PROGRESS * users :], progress)
+        is_valid &= _round_counts(observations[env, AGE * users :], age)
+        is_valid &= _round_counts(observations[env, PROGRESS * users :], progress)
         shown = observations[env, SERVER * users :]
         for user in range(users):
             server[user] = shown[user] if types > 1 else min(progress[user], 1.0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pace_envs import checks
-from pace_envs.aoi import arbiter, dynamics, small_arbiter
+from pace_envs.aoi import arbiter, dynamics
 from pace_envs.aoi.settings import MAX_START_AGE, Settings
 from pace_envs.compiled import BoundKernel, draw_keys
 from pace_envs.simulator import BatchSimulator
@@ -53,7 +53,7 @@ class AoISimulator(BatchSimulator):
             settings.preemptive,
             settings.elapsed,
             self.horizon,
-            np.zeros((arbiter.SCRATCH_ROWS + 1, max(users, small_arbiter.SCRATCH_LENGTH)), dtype=np.int64),
+            np.zeros((arbiter.SCRATCH_ROWS + 1, max(users, arbiter.MIN_SCRATCH_LENGTH)), dtype=np.int64),
             self.observation,
             self.reward,
             self.info["cost"],

@@ -40,7 +40,7 @@ def run(policy, env, steps):
     return np.array(observations)
 
 
-@given(st.sampled_from([1, 7, 128, 129, 400]), st.integers(0, 2**31))
+@given(st.sampled_from([1, 2, 7, 50, 400]), st.integers(0, 2**31))
 def test_priorities_are_shared_ranks(pairs, seed):
     generator = np.random.default_rng(seed)
     scores = generator.choice([-np.inf, -1, 0, np.inf, 1e18, *generator.random(20)], (3, pairs))
@@ -251,6 +251,7 @@ def test_settings_are_found_beneath_a_users_classes_and_asking_ends_no_worker(ba
         (observation_of([np.inf, 2]), "NaN or normalised"),
         (observation_of([2.5, 2]), "NaN or normalised"),
         (observation_of([2, 2], [2, 0]), "NaN or normalised"),
+        (np.array([-900, np.log(2), 0, 0]), "NaN or normalised"),
         (np.zeros(4), "NaN or normalised"),
     ],
 )

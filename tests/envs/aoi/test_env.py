@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from pace_envs import aoi
+from pace_envs.aoi.observation import decode
+from pace_envs.aoi.settings import MAX_AGE
 from pace_envs.compiled import uniform
 
 ID = "MEC-AoI-v0"
@@ -75,11 +77,11 @@ def test_matches_the_plain_simulator(types, preemptive, elapsed, levels, seed):
         assert observation in env.observation_space
 
 
-@pytest.mark.parametrize(("users", "types"), [(64, 2), (65, 2), (16, 8), (17, 8), (42, 3)])
-@pytest.mark.parametrize("oldest", [5, 2**23 - 10])
-def test_preemption_follows_one_rule_on_both_sides_of_the_small_arbiters_limits(users, types, oldest):
+@pytest.mark.parametrize(("users", "types"), [(32, 1), (33, 1), (64, 2), (200, 2), (17, 8), (42, 3)])
+@pytest.mark.parametrize("oldest", [5, 10**9])
+def test_preemption_matches_the_plain_simulator_with_many_users_and_ties(users, types, oldest):
     generator, p = np.random.default_rng(users), np.linspace(0.3, 0.9, types)
-    slots = [100, *[1] * (types - 1)] if users == 42 else generator.integers(1, 2 * users // types, types).tolist()
+    slots = [100, *[1] * (types - 1)] if users == 42 else generator.integers(1, users // types + 1, types).tolist()
     env, plain = (
         gym.make(ID, groups=[(users, 3, p)], num_slots=slots, preemptive=True),
         PlainSimulator([(3, p)] * users, slots, True, False),
@@ -91,7 +93,8 @@ def test_preemption_follows_one_rule_on_both_sides_of_the_small_arbiters_limits(
         action = generator.choice([-1, 0, 1e-40, 0.5, 1][step % 4 :], users * types).astype(np.float32)
         observation, *_ = env.step(action)
         plain.step(action, [uniform(key, step * users + user) for user in range(users)])
-        np.testing.assert_allclose(observation, observation_of(plain.age, plain.progress, plain.server), rtol=1e-12)
+        expected = observation_of(plain.age, plain.progress, plain.server * (types > 1))
+        np.testing.assert_allclose(observation, expected, rtol=1e-12)
 
 
 def test_policies_share_their_luck():
@@ -117,6 +120,12 @@ def test_huge_ages_stay_exact_and_break_ties():
     assert reward == -2_000_000_000 / 3
     assert np.rint(np.expm1(observation[:3])).tolist() == info["age"].tolist()
     assert env.reset()[1]["age"].tolist() == [1, 1, 1]
+
+
+def test_every_age_is_read_back_exactly():
+    ages = np.concatenate([np.arange(1, 100_000), np.random.default_rng(0).integers(1, MAX_AGE, 100_000), [MAX_AGE]])
+    states = decode(observation_of(ages, ages - 1)[None], len(ages), 1)
+    np.testing.assert_array_equal(states[:, 0], [ages, ages - 1, ages > 1])
 
 
 def test_many_users_in_sorted_order():

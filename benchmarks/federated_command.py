@@ -12,10 +12,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from pace_algos import federate
 from pace_algos.common.files import write_json
+from pace_algos.families.federated.offloading import SiteTrainer
 from pace_algos.federated import SupervisedTrainer
-from pace_algos.federated.offloading import SiteTrainer
-from pace_algos.jobs import federated
+from pace_algos.jobs import federating
 
 spent: dict[str, list[float]] = defaultdict(list)
 
@@ -35,14 +36,14 @@ def timed(owner: object, name: str, account: str, clock=time.thread_time) -> Non
 for trainer in (SupervisedTrainer, SiteTrainer):
     for method, account in (("prepare", "training"), ("fit", "training"), ("score", "tests")):
         timed(trainer, method, account)
-timed(federated, "train_federated", "rounds", time.process_time)
+timed(federating, "train_federated", "rounds", time.process_time)
 
 job, runs = sys.argv[1], []
 for seed in map(int, sys.argv[2:] or "012"):
     spent.clear()
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
-        run = federated.federate(job, seed=seed, out=folder)
+        run = federate(job, seed=seed, out=folder)
         seconds = time.monotonic() - start
     training, tests, rounds = (sum(spent[account]) for account in ("training", "tests", "rounds"))
     measured = {

@@ -17,7 +17,9 @@ import torch
 from offload_race_learners import CANDIDATES, LEARNERS
 
 from pace_algos.common.files import write_json
-from pace_algos.evaluation.offload import Evaluator
+from pace_algos.evaluation.arena import Arena
+from pace_algos.families.offload.episodes import MO_ID
+from pace_algos.families.offload.scorer import OffloadScorer
 from pace_algos.seeds import TUNING_SEED
 
 RESULTS = Path(__file__).parent / "results" / "offload-race.json"
@@ -34,7 +36,7 @@ class Finished(Exception):
 class Clock:
     """Learners call it often with their policy. It evaluates at rising times, during which it stands still."""
 
-    def __init__(self, evaluator: Evaluator, cap: float):
+    def __init__(self, evaluator: OffloadScorer, cap: float):
         self.evaluator, self.cap = evaluator, cap
         self.curve: list[tuple[float, int, float]] = []
         self._due, self._start = min(FIRST_CHECK, cap), time.process_time()
@@ -51,7 +53,7 @@ class Clock:
         self._due, self._start = min(seconds * CHECK_SPACING, self.cap), time.process_time() - seconds
 
 
-def race(name: str, options: dict[str, Any], seed: int, evaluator: Evaluator, cap: float) -> dict[str, Any]:
+def race(name: str, options: dict[str, Any], seed: int, evaluator: OffloadScorer, cap: float) -> dict[str, Any]:
     """One run, until it reaches Greedy's cost or `cap` seconds. Its curve has seconds, steps and cost ratio."""
     clock = Clock(evaluator, cap)
     with contextlib.suppress(Finished):
@@ -67,7 +69,10 @@ def rank(run: dict[str, Any]) -> tuple[float, float]:
 def main() -> None:
     torch.set_num_threads(1)
     runs = json.loads(RESULTS.read_text())["runs"] if RESULTS.exists() else []
-    tuning, final = Evaluator(SETTINGS, EPISODES, TUNING_SEED), Evaluator(SETTINGS, EPISODES)
+    tuning, final = (
+        OffloadScorer(Arena(MO_ID, SETTINGS), EPISODES, TUNING_SEED),
+        OffloadScorer(Arena(MO_ID, SETTINGS), EPISODES),
+    )
 
     def run(name: str, options: dict[str, Any], seed: int) -> dict[str, Any]:
         key = {"learner": name, "options": options, "seed": seed}

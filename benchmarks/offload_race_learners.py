@@ -23,8 +23,8 @@ from torch import nn
 from pace_algos import DiscreteSAC, make_vec_env
 from pace_algos.common.masking import ILLEGAL_LOGIT
 from pace_algos.common.target_network import CostHead, TargetEncoder, targets_of, zeroed
-from pace_algos.evaluation.offload_episodes import MO_ID
-from pace_algos.families.offload import SAC_ENVS, SAC_STEPS
+from pace_algos.families.offload import SAC
+from pace_algos.families.offload.episodes import MO_ID
 from pace_algos.seeds import training_seed
 from pace_algos.tianshou_env import TianshouBatch
 from pace_envs.masks import MASK_KEY
@@ -57,10 +57,10 @@ class Network(nn.Module):
         return self(tensors)[0].masked_fill(tensors[MASK_KEY] == 0, math.inf).argmin(dim=1).numpy()
 
 
-def discrete_sac(clock: Clock, seed: int, n_envs: int = SAC_ENVS, **options: Any) -> None:
+def discrete_sac(clock: Clock, seed: int, n_envs: int = SAC.n_envs, **options: Any) -> None:
     venv = make_vec_env(MO_ID, n_envs)
     model = DiscreteSAC("OffloadPolicy", venv, policy_kwargs={"greedy_start": False}, seed=seed, **options)
-    model.learn(SAC_STEPS, lambda *_: clock(model, model.num_timesteps) or True)
+    model.learn(SAC.steps, lambda *_: clock(model, model.num_timesteps) or True)
 
 
 class _Outputs(BaseFeaturesExtractor):
@@ -102,7 +102,7 @@ def maskable_ppo(
     )
     venv.seed(training_seed(seed))
     network = model.policy.features_extractor.network
-    model.learn(10 * SAC_STEPS, lambda *_: clock(network, model.num_timesteps) or True)
+    model.learn(10 * SAC.steps, lambda *_: clock(network, model.num_timesteps) or True)
 
 
 def _as_dict(observations: Any) -> dict[str, torch.Tensor]:

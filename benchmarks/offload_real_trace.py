@@ -7,9 +7,10 @@ The trace is from https://github.com/Azure/AzurePublicDataset (CC BY 4.0; Patel 
 
 import sys
 
-from pace_algos import Greedy, load_pretrained
-from pace_algos.evaluation.offload import Evaluator
-from pace_algos.families.offload_tables import detail_table
+import gymnasium as gym
+
+from pace_algos import Greedy, evaluate, load_pretrained
+from pace_algos.families.offload.tables import detail_table
 
 SITE = {"edges": [2e9] * 6, "cloud_freq": 4e9, "local_freq": 0.5e9, "uplink_rate": 1e8}
 # Seconds and joules per task, from an independent prototype of the model.
@@ -17,10 +18,9 @@ GREEDY_REFERENCE = {0.1: (10.63, 3.813e-3), 0.5: (4.773, 5.173e-3), 0.9: (4.562,
 
 if __name__ == "__main__":
     columns = {"time": "TIMESTAMP", "size": "ContextTokens"}
-    evaluator = Evaluator(
-        {"workload": sys.argv[1], "workload_columns": columns, "load": 0.8, "num_tasks": None, **SITE}, 10
-    )
-    results = {"Shipped policy": evaluator(load_pretrained(evaluator.env)), "Greedy": evaluator(Greedy(evaluator.env))}
+    env = gym.make("MEC-Offload-MO-v0", workload=sys.argv[1], workload_columns=columns, load=0.8, **SITE)
+    policies = {"Shipped policy": load_pretrained(env), "Greedy": Greedy(env)}
+    results = {name: evaluate(policy, env, episodes=10) for name, policy in policies.items()}
     shipped = results["Shipped policy"]
     print(detail_table(results).markdown())
     print(

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from pace_algos import save_policy, train
-from pace_algos.runs.policy_files import SHIPPED_FOLDER
+from pace_algos.runs.shipped import SHIPPED_FOLDER
 
 # Server counts and frequencies keep their default ranges, so that all beyond them is a test of generalisation.
 WIDE_RANGES = {"load": (0.2, 1.4), "burstiness": (1, 2), "bandwidth": (3e6, 30e6), "cloud_delay": (0, 1.0)}

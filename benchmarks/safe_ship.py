@@ -8,13 +8,13 @@ Each robot's seeds are ranked on tuning episodes. The policy that ships is then 
 import sys
 from pathlib import Path
 
-from pace_algos import evaluate_cost, load_pretrained, save_policy
+from pace_algos import compare, evaluate_cost, save_policy
 from pace_algos.common.files import write_json
-from pace_algos.evaluation.returns import MODES, cost_report
+from pace_algos.evaluation.returns import MODES
 from pace_algos.experiments.safe_velocity.runs import GROUPS, Experiment
 from pace_algos.jobs import reproduce
-from pace_algos.jobs.training import Run
-from pace_algos.runs.policy_files import SHIPPED_FOLDER
+from pace_algos.runs.folder import Run
+from pace_algos.runs.shipped import SHIPPED_FOLDER
 from pace_algos.seeds import TUNING_SEED
 
 ROOT = Path(__file__).parents[1]
@@ -28,9 +28,9 @@ def ship(experiment: Experiment, folder: Path) -> dict:
         scores[run] = (all(result.within_limit for result in results), results[0].mean_return.mean)
     best = max(scores, key=scores.get)
     save_policy(best.policy(), SHIPPED_FOLDER / env_id, about=best.plan, overwrite=True)
-    report = cost_report({experiment.robot: load_pretrained(env_id)}, env_id, episodes=experiment.episodes, seed=1)
+    report = compare({}, env_id, episodes=experiment.episodes, seed=1)
     print(best.plan["seed"], report.tables[0].markdown(), sep="\n", flush=True)
-    return {"training_seed": best.plan["seed"], **report.data["policies"][experiment.robot]}
+    return {"training_seed": best.plan["seed"], **report.data["policies"]["Shipped PCPO"]}
 
 
 def main(folder: Path) -> None:

@@ -19,7 +19,7 @@ from pace_algos.baselines import aoi as aoi_baselines
 from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
 from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
 from pace_algos.evaluation.report import Table
-from pace_algos.runs.policy_files import SHIPPED_FOLDER
+from pace_algos.runs.shipped import SHIPPED_FOLDER
 from pace_envs.offload import LiveSite, Target, live_observation
 
 BATCH = 256

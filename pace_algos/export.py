@@ -10,28 +10,32 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
-from pace_algos.common.files import atomic_path
+from pace_algos.common.envs import AnyEnv, attribute, is_maker, make_env, name_of
+from pace_algos.common.files import atomic_path, refuse_existing
+from pace_algos.common.masking import has_mask, masked_log_softmax
 from pace_algos.common.target_network import QuickPredict
-from pace_algos.common.vec_env import AnyEnv, first_attribute, id_and_settings
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.discrete_sac.policies import SoftPolicy
-from pace_algos.runs.policy_files import load_policy, load_pretrained, read_about
-from pace_envs import ENV_IDS, checks
+from pace_algos.runs.plain import settings_for_spaces
+from pace_algos.runs.policy_files import given_space, load_policy, read_about
+from pace_algos.runs.shipped import load_pretrained
+from pace_envs import ENV_IDS
 from pace_envs.extras import require
+from pace_envs.masks import MASK_KEY
 from pace_envs.offload.observation import FIRST_EDGE, layout_of
 
 OPSET = 18
 _ONLY_INPUT = "observation"
-_LAYOUT_SETTINGS = ("max_edges", "histogram_bins", "histogram_width")
 
 
 def export_onnx(
@@ -48,7 +52,7 @@ def export_onnx(
     normalisation (a model's `VecNormalize` too) and the clipping of actions happen inside.
 
     Args:
-        policy: One of our learners or its policy, a run folder, a policy file, or an id for its shipped policy.
+        policy: One of our learners or SB3's, its policy, a run folder, a policy file, or an id for its shipped policy.
         env: For a stored policy, the id or environment whose spaces to build it on; by default the one it learned on.
         env_kwargs: Settings for that id, such as `max_edges`.
         overwrite: Whether to replace an earlier file.
@@ -58,14 +62,11 @@ def export_onnx(
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name the file to write, such as {path / 'policy.onnx'}.")
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists. Choose another name, or replace it with --overwrite or overwrite=True.")
+    refuse_existing([path], overwrite)
     if isinstance(policy, str | os.PathLike):
-        policy, env = _load(os.fspath(policy), env, env_kwargs or {})
+        policy = _load(os.fspath(policy), env, env_kwargs or {})
     elif env is not None or env_kwargs:
         raise ValueError("A policy in memory has its spaces already: env and env_kwargs are for stored policies.")
-    else:
-        env = policy.env if isinstance(policy, BaseAlgorithm) else None
     decision = _Decision(policy)
 
     def expm1(values: Any) -> Any:
@@ -92,7 +93,7 @@ def export_onnx(
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
-    metadata = {"layout": _layout(decision.policy, env)} if isinstance(decision.policy, QuickPredict) else {}
+    metadata = {"layout": _layout(decision.policy)} if isinstance(decision.policy, QuickPredict) else {}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     with atomic_path(path) as partial:
         partial.write_bytes(model.SerializeToString())
@@ -113,16 +114,19 @@ class _Decision(nn.Module):
         super().__init__()
         is_model = isinstance(source, BaseAlgorithm)
         policy = source.policy if is_model else source
-        if not isinstance(policy, SoftPolicy | ConstrainedPolicy):
-            raise ValueError(
-                f"Only policies of DiscreteSAC and the constrained learners export, not {type(source).__name__}."
-            )
-        self.policy = copy.deepcopy(policy).cpu()
+        if not isinstance(policy, BasePolicy) or hasattr(policy, "lstm_actor"):
+            raise ValueError(f"Only SB3 policies without a recurrent state export, not {type(source).__name__}.")
+        # SB3's policies keep their last distribution, whose tensors cannot be copied.
+        kept = [vars(module).get("action_dist") for module in policy.modules()]
+        blank = {id(one): _without_tensors(one) for one in kept if one is not None}
+        self.policy: Any = copy.deepcopy(policy, blank).cpu()
         self.normalizer: VecNormalize | None = source.get_vec_normalize_env() if is_model else None
-        space = policy.observation_space
+        space = given_space(source)
         self.is_dict = isinstance(space, spaces.Dict)
         self.inputs: dict[str, Any] = dict(space.spaces) if isinstance(space, spaces.Dict) else {_ONLY_INPUT: space}
-        self.outputs = ["action"] if isinstance(policy.action_space, spaces.Box) else ["action", "probabilities"]
+        self.outputs = ["action"]
+        if isinstance(policy.action_space, spaces.Discrete) and not isinstance(policy, DQNPolicy):
+            self.outputs.append("probabilities")
         if clash := set(self.inputs) & set(self.outputs):
             raise ValueError(f"The observation's key {clash.pop()!r} is also the name of an output. Rename that key.")
         self.eval()
@@ -141,50 +145,72 @@ class _Decision(nn.Module):
         deviation = torch.tensor(np.sqrt(moments.var + normalizer.epsilon))
         return ((values - torch.tensor(moments.mean)) / deviation).clamp(-normalizer.clip_obs, normalizer.clip_obs)
 
+    def _as_read(self, key: str, values: torch.Tensor) -> torch.Tensor:
+        read = self.policy.observation_space[key] if self.is_dict else self.policy.observation_space
+        values = self._normalize(key, values)
+        return values if read.shape == self.inputs[key].shape else values.permute(0, 3, 1, 2)
+
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        entries = {key: self._normalize(key, values) for key, values in zip(self.inputs, inputs, strict=True)}
+        entries = {key: self._as_read(key, values) for key, values in zip(self.inputs, inputs, strict=True)}
         observations, policy = entries if self.is_dict else entries[_ONLY_INPUT], self.policy
         if isinstance(policy, SoftPolicy):
             log_probs = policy.action_log_probs(observations)
             return log_probs.argmax(dim=-1) + policy.first_action, log_probs.exp()
-        distribution = policy.distribution(policy.features(observations), policy.legal_actions(observations))
-        if isinstance(space := policy.action_space, spaces.Box):
-            low, high = (torch.tensor(end, dtype=torch.float32) for end in (space.low, space.high))
-            return (distribution.mode().reshape(-1, *space.shape).clamp(low, high),)
-        return distribution.mode(), distribution.log_probs.softmax(dim=-1)
+        if "probabilities" in self.outputs:
+            log_probs = self._log_probs(observations)
+            return log_probs.argmax(dim=-1), log_probs.softmax(dim=-1)
+        if isinstance(policy, ConstrainedPolicy):
+            actions = policy.distribution(policy.features(observations), None).mode()
+        else:
+            actions = policy._predict(observations, deterministic=True)
+        if not isinstance(space := policy.action_space, spaces.Box):
+            return (actions,)
+        low, high = (torch.tensor(end, dtype=torch.float32) for end in (space.low, space.high))
+        actions = actions.reshape(-1, *space.shape)
+        return (low + (actions + 1) / 2 * (high - low) if policy.squash_output else actions.clamp(low, high),)
+
+    def _log_probs(self, observations: Any) -> torch.Tensor:
+        policy = self.policy
+        if isinstance(policy, ConstrainedPolicy):
+            return policy.distribution(policy.features(observations), policy.legal_actions(observations)).log_probs
+        logits = policy.get_distribution(observations).distribution.logits
+        if not isinstance(policy, MaskableActorCriticPolicy):
+            return logits
+        if not has_mask(policy.observation_space):
+            raise ValueError("An exported MaskablePPO needs its mask in the observation: use MaskInObservation.")
+        return masked_log_softmax(logits, observations[MASK_KEY] != 0)
 
 
-def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> tuple[BasePolicy, AnyEnv]:
-    """A stored policy, and the environment that it is built on."""
-    if isinstance(env, str):
-        checks.known_names([env.removeprefix("pace_envs:")], gym.registry, "environment id")
-    if source in ENV_IDS and env is not None and id_and_settings(env)[0] != source:
-        raise ValueError(f"The policy shipped for {source} needs an environment of that id.")
+def _without_tensors(distribution: Any) -> Any:
+    blank = copy.copy(distribution)
+    vars(blank).update(distribution=None, gaussian_actions=None)
+    return blank
+
+
+def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> BasePolicy:
+    """A stored policy. A file's own `module:Id` is never imported, since that would run code."""
     about: dict[str, Any] = {"env_id": source} if source in ENV_IDS else read_about(source)
-    if env is None:
+    if env is None and (env_kwargs or source in ENV_IDS):
         if about.get("env_id") not in ENV_IDS:
             raise ValueError(f"{source} names none of our ids. Give its environment with --env or env=.")
         env = about["env_id"]
-    if isinstance(env, str):
-        settings = about.get("env_kwargs", {}) if about.get("env_id", env) == env else {}
-        if "MEC-Offload-" in env:
-            # The rest shapes no observation, and may name a workload file that is gone.
-            settings = {name: settings[name] for name in _LAYOUT_SETTINGS if name in settings}
-        env = gym.make(env, **settings | env_kwargs)
+    if is_maker(env):
+        own = settings_for_spaces(about) if about.get("env_id", name_of(env)) == name_of(env) else {}  # type: ignore[arg-type]
+        env = make_env(env, own | env_kwargs)  # type: ignore[arg-type]
     elif env_kwargs:
         raise ValueError("env_kwargs goes with an id, not with an environment that is already made.")
-    return load_pretrained(env) if source in ENV_IDS else load_policy(source, env), env
+    if source not in ENV_IDS:
+        return load_policy(source, env)
+    if attribute(env, "pace_id") != source:
+        raise ValueError(f"The policy shipped for {source} needs an environment of that id.")
+    return load_pretrained(env)  # type: ignore[arg-type]
 
 
-def _layout(policy: BasePolicy, env: Any) -> dict[str, Any]:
-    """The keywords of `LiveSite` that must agree with an offloading policy. Only `env` knows the bins' width."""
+def _layout(policy: BasePolicy) -> dict[str, Any]:
+    """The keywords of `LiveSite` that must agree with an offloading policy."""
     targets, bins = layout_of(policy.observation_space)
-    layout = {"max_edges": targets - FIRST_EDGE, "histogram_bins": bins}
-    if isinstance(env, VecEnv):
-        settings = first_attribute(env, "settings")
-    else:
-        settings = env and getattr(getattr(env.unwrapped, "simulator", None), "settings", None)
-    return layout if settings is None else layout | {"histogram_width": settings.histogram_width}
+    width = (getattr(policy, "observation_layout", None) or {}).get("histogram_width")
+    return {"max_edges": targets - FIRST_EDGE, "histogram_bins": bins} | ({"histogram_width": width} if width else {})
 
 
 @contextmanager
@@ -193,6 +219,9 @@ def _quiet_exporter() -> Iterator[None]:
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
+    # Checks of a distribution's arguments depend on data, which a graph cannot.
+    validates = torch.distributions.Distribution._validate_args
+    torch.distributions.Distribution.set_default_validate_args(False)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=FutureWarning)
@@ -200,3 +229,4 @@ def _quiet_exporter() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+        torch.distributions.Distribution.set_default_validate_args(validates)

@@ -13,7 +13,11 @@ from pace_envs import checks
 Observation = np.ndarray | dict[str, np.ndarray]
 
 MAX_ENVS = 65_536
-_SHARED_ATTRIBUTES = ("observation_space", "action_space", "observation_layout", "pace_id")
+_SHARED_ATTRIBUTES = ("observation_space", "action_space", "observation_layout", "pace_id", "displaces")
+
+
+class DefaultLimit(float):
+    """A cost limit that an id has because none was given. It yields to the one that a policy learned under."""
 
 
 class Meter(Protocol):

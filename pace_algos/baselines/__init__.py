@@ -1,1 +1,7 @@
-"""Policies to compare with."""
+"""Rules and simple learners to compare with. Those for age of information are in `aoi`."""
+
+from pace_algos.baselines.offload import Greedy, RandomLegal, ShortestQueue, SingleTier
+from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
+from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
+
+__all__ = ["Greedy", "LinUCB", "ParetoQ", "PricedGreedy", "RandomLegal", "RandomMix", "ShortestQueue", "SingleTier"]

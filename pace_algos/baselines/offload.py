@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from pace_algos.common.envs import AnyEnv
 from pace_algos.common.masking import random_legal
 from pace_algos.common.rules import Rule
-from pace_algos.common.vec_env import AnyEnv
 from pace_envs import checks
 from pace_envs.offload.observation import TIERS, ObservationParts, layout_of, observation_parts, unflatten
 from pace_envs.offload.settings import latency_weight

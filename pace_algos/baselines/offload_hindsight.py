@@ -4,12 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from pace_algos.baselines.offload import Greedy
-from pace_algos.evaluation.offload_episodes import MO_ID, Episodes, checked_settings
-from pace_algos.seeds import evaluation_seed
 from pace_envs import checks
 from pace_envs.compiled import inlined, kernel, uniform
 from pace_envs.extras import require
@@ -202,21 +199,3 @@ def record_episode(envs: Any, weights: Sequence[float], seed: int) -> tuple[Know
     scratch = np.zeros(1, dtype=CPU), *np.zeros((2, len(tasks)), dtype=np.int32)
     episode = KnownEpisode(tasks, transit, energy, frequency, int(envs.settings.discipline == "fifo"), *scratch)
     return episode, np.ascontiguousarray(np.transpose(plans))
-
-
-def play_in_hindsight(
-    planner: Planner, settings: dict[str, Any], weights: Sequence[float], episodes: int, seed: int
-) -> Episodes:
-    """Plan each episode at each weight, and score the plans by replaying them in the environment."""
-    settings, checked = checked_settings(MO_ID, settings)
-    checks.integer("num_tasks, for a search in hindsight,", checked.num_tasks, 1, MAX_PLANNED_TASKS)
-    envs = gym.make_vec(MO_ID, len(weights), **settings)
-    by_episode = []
-    for episode_seed in range(evaluation_seed(seed), evaluation_seed(seed) + episodes):
-        episode, starts = record_episode(envs, weights, episode_seed)
-        plans = planner(episode, np.array(weights, dtype=float), starts)
-        envs.reset(seed=[episode_seed] * len(weights))  # type: ignore[arg-type]
-        for actions in plans.T:
-            envs.step(actions)
-        by_episode.append([task_records(envs, index) for index in range(len(weights))])
-    return Episodes.from_records(weights, episodes, (one for row in zip(*by_episode, strict=True) for one in row))

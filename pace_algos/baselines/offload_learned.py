@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pace_algos.baselines.offload import OffloadRule
-from pace_algos.common.vec_env import AnyEnv
+from pace_algos.common.envs import AnyEnv
 from pace_algos.seeds import training_seed
 from pace_envs import checks
 from pace_envs.offload.observation import CLOUD, DEVICE, FIRST_EDGE, TIERS, ObservationParts, observation_parts

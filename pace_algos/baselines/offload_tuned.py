@@ -2,15 +2,23 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.optimize import minimize
 
 from pace_algos.baselines.offload import Greedy, OffloadRule
-from pace_algos.common.vec_env import AnyEnv
-from pace_algos.evaluation.offload_episodes import Trial
+from pace_algos.common.envs import AnyEnv
 from pace_envs.offload.observation import TIERS, ObservationParts
+
+
+class Trial(Protocol):
+    """Tuning episodes of `env`."""
+
+    env: Any
+
+    def outcome(self, policy: Any, weight: float = 0.5) -> np.ndarray:
+        """Mean latency and energy per task, in T0 and E0."""
 
 
 def _at_weights(table: np.ndarray, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -45,12 +53,12 @@ class PricedGreedy(Greedy):
         """Search each weight's prices on the trial's episodes with Nelder-Mead."""
 
         def cost(prices: np.ndarray, weight: float) -> float:
-            return trial.cost(cls(trial.envs, [weight], [prices]), weight)
+            return float(trial.outcome(cls(trial.env, [weight], [prices]), weight) @ [weight, 1 - weight])
 
         simplex = np.vstack([np.zeros(len(TIERS) + 1), np.diag([1.0, 1.0, 1.0, 0.3])])
         options = {"maxfev": evaluations, "initial_simplex": simplex}
         found = [minimize(cost, simplex[0], (weight,), "Nelder-Mead", options=options).x for weight in weights]
-        return cls(trial.envs, weights, found)
+        return cls(trial.env, weights, found)
 
 
 class RandomMix(OffloadRule):
@@ -74,6 +82,6 @@ class RandomMix(OffloadRule):
         """For each weight, the best mix on a grid of 1 / `steps`."""
         pairs = itertools.combinations_with_replacement(range(steps + 1), 2)
         mixes = np.array([(first, second - first, steps - second) for first, second in pairs]) / steps
-        outcomes = np.array([trial.outcome(cls(trial.envs, [0.5], [mix], seed=0)) for mix in mixes])
+        outcomes = np.array([trial.outcome(cls(trial.env, [0.5], [mix], seed=0)) for mix in mixes])
         best = [(outcomes @ [weight, 1 - weight]).argmin() for weight in weights]
-        return cls(trial.envs, weights, mixes[best], seed=0)
+        return cls(trial.env, weights, mixes[best], seed=0)

@@ -13,6 +13,7 @@ app.command()(export)
 
 def main() -> None:
     """Run the command, and turn errors that the user can fix into one line."""
+    sys.path.append("")  # For module:Id in the working folder.
     try:
         app()
     except (ValueError, OSError, MissingExtraError) as error:

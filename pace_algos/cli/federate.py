@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from pace_algos.cli.output import show
-from pace_algos.cli.verbs import AsJson, Columns, Seed, Settings, _assignments, _env_kwargs
+from pace_algos.cli.verbs import AsJson, Columns, Seed, Settings, Units, env_settings
+from pace_algos.common.assignments import assignments
 from pace_envs import checks
 
 
@@ -23,9 +24,10 @@ def federate(
     ] = None,
     sites: Annotated[Path | None, typer.Option(help="Offloading: a TOML file with each site's settings.")] = None,
     workload: Annotated[
-        list[Path] | None, typer.Option(help="Offloading: a site's CSV file of arrivals. Repeat it for each site.")
+        list[Path] | None, typer.Option(help="Offloading: a site's file of arrivals. Repeat it for each site.")
     ] = None,
     columns: Columns = None,
+    units: Units = None,
     settings: Settings = None,
     episodes: Annotated[int | None, typer.Option(help="Offloading: episodes to evaluate on, at each site.")] = None,
     data: Annotated[Path | None, typer.Option(help="Images: the folder with the data set's files.")] = None,
@@ -35,13 +37,13 @@ def federate(
     as_json: AsJson = False,
 ) -> None:
     """Train one model over clients that keep their data, in this process. Run it again to resume."""
-    from pace_algos.jobs.federated import federate as run_job
+    from pace_algos.jobs.federating import federate as run_job
 
     if sites and workload:
         raise ValueError("Give --sites or --workload, not both. A site in the file can name its own workload.")
     if workload and len(set(workload)) < len(workload):
         raise ValueError("A workload is given twice. For sites that share a file, use --sites.")
-    offloading = {"--sites": sites, "--workload": workload, "--column": columns, "--set": settings}
+    offloading = {"--sites": sites, "--workload": workload, "--column": columns, "--unit": units, "--set": settings}
     if job != "offload" and (
         given := [flag for flag, value in {**offloading, "--episodes": episodes}.items() if value]
     ):
@@ -50,11 +52,11 @@ def federate(
         checks.integer("--episodes", episodes, 1, 100_000)
     flags: dict[str, Any] = {
         "sites": sites or {str(path): {"workload": str(path)} for path in workload or []},
-        "env_kwargs": _env_kwargs(settings, None, columns),
+        "env_kwargs": env_settings(settings, None, columns, units),
         "data": data,
         "download": download,
     }
-    options = {**_assignments(param), **{name: value for name, value in flags.items() if value}}
+    options = {**assignments(param), **{name: value for name, value in flags.items() if value}}
     if own_flags := sorted({"job", "rounds", "method", "seed", "out", "progress_bar"} & set(options)):
         raise ValueError(f"{own_flags[0]} does not go in --param. See the command's --help.")
     run = run_job(job, rounds=rounds, method=method, seed=seed, out=out, progress_bar=True, **options)

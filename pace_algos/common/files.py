@@ -1,17 +1,19 @@
-"""Atomic writes, locked folders and versioned JSON."""
+"""Atomic writes, claimed folders, versioned JSON and checked arrays."""
 
 import dataclasses
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PARTIAL = ".partial-"
 
 
@@ -66,10 +68,26 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def refuse_other_run(folder: Path, earlier: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> None:
-    """Raise if the plan that `folder` was made for differs from the present one in any of `keys`."""
-    if differing := [key for key in keys if earlier.get(key) != now.get(key)]:
-        raise FileExistsError(f"{folder} holds a run with other {', '.join(differing)}. Choose another folder.")
+def refuse_other_contents(
+    file: Path, plan: Mapping[str, Any], read: Callable[[Path], Mapping[str, Any]] | None = None
+) -> None:
+    """Raise unless the folder of `file` is empty, or `file` says that it was made for this plan."""
+    folder = file.parent
+    if file.exists():
+        earlier, now = (read or read_json)(file), json.loads(to_json(plan))
+        if differing := [key for key in {**now, **earlier} if earlier.get(key) != now.get(key)]:
+            raise FileExistsError(f"{folder} holds a run with other {', '.join(differing)}. Choose another folder.")
+    elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise FileExistsError(f"{folder} is not empty and is not a run folder of this kind. Choose another folder.")
+
+
+def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
+    """Raise if writing would replace a file, unless that was asked for."""
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise FileExistsError(
+                f"{path} exists. Choose another name, or replace it with --overwrite or overwrite=True."
+            )
 
 
 def file_digest(path: str | os.PathLike[str]) -> str:
@@ -104,8 +122,8 @@ def write_json(path: Path, data: dict[str, Any]) -> None:
         partial.write_text(to_json({"format_version": FORMAT_VERSION, **data}) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path, *required: str) -> dict[str, Any]:
-    """Read what `write_json` stored, which must hold the `required` keys."""
+def read_json(path: Path, *required: str, from_format_1: Callable[[dict], dict] = dict) -> dict[str, Any]:
+    """Read what `write_json` stored, which must hold the `required` keys. An older file is migrated in memory."""
     try:
         data = json.loads(path.read_bytes())
         is_newer = data["format_version"] > FORMAT_VERSION
@@ -116,11 +134,29 @@ def read_json(path: Path, *required: str) -> dict[str, Any]:
         raise ValueError(f"{path} has format version {version}; this pace-rl reads up to {FORMAT_VERSION}. Upgrade it.")
     if missing := [key for key in required if key not in data]:
         raise ValueError(f"{path} is damaged: it lacks {', '.join(missing)}.")
-    return data
+    with reading(path):
+        return from_format_1(data) if version == 1 else data
 
 
-def stored(path: Path, compute: Callable[[], Any]) -> Any:
-    """The result kept at `path` as plain data, computed first if it is not there yet. This makes a job resumable."""
-    if not path.exists():
-        write_json(path, {"result": compute()})
-    return read_json(path, "result")["result"]
+def write_arrays(path: Path, ledger: Any, arrays: Mapping[str, Any]) -> None:
+    """Store arrays and a ledger of plain data in one safetensors file, so that no interruption can mix two states."""
+    entries = {name: np.asarray(value, order="C") for name, value in arrays.items()}
+    entries["ledger"] = np.frombuffer(json.dumps(ledger).encode(), dtype=np.uint8)
+    with atomic_path(path) as partial:
+        partial.write_bytes(safetensors.numpy.save({**entries, "checksum": np.asarray(_checksum(entries))}))
+
+
+def read_arrays(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
+    """The ledger and arrays that `write_arrays` stored. Call it within `reading`."""
+    arrays = safetensors.numpy.load(path.read_bytes())
+    if not np.array_equal(arrays.pop("checksum", -1), _checksum(arrays)):
+        raise ValueError("its checksum is wrong")
+    return json.loads(arrays.pop("ledger").tobytes()), arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name])
+        checksum = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum))
+    return checksum

@@ -4,9 +4,8 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from pace_algos.common.vec_env import AnyEnv, spaces_of
+from pace_algos.common.envs import AnyEnv, spaces_of
 
 
 class Rule(ABC):
@@ -28,11 +27,11 @@ class Rule(ABC):
         return (actions[0] if is_single else actions), state
 
 
-def as_batch(observation: Any, space: spaces.Space) -> tuple[Any, bool]:
+def as_batch(observation: Any, space: Any) -> tuple[Any, bool]:
     """`observation` with a batch axis, and whether that had to be added. Its arrays must be one-dimensional."""
     if isinstance(observation, tuple):
         raise ValueError("predict() got a tuple. Gymnasium's reset() returns (observation, info): pass the first.")
-    if isinstance(space, spaces.Dict):
+    if space.shape is None:  # A Dict.
         if not isinstance(observation, dict) or observation.keys() != space.spaces.keys():
             raise ValueError(f"Expected an observation with the keys {', '.join(space.spaces)}.")
         batch = {}

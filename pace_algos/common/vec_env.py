@@ -3,22 +3,21 @@
 import os
 import time
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper
-from pettingzoo import AECEnv
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common import env_util
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from pace_algos.common.envs import EnvMaker, NativeForm, attribute, found, make_env, name_of, native_form
+from pace_algos.seeds import training_seed
 from pace_envs import ENV_IDS
 from pace_envs.vector_env import SimulatorVectorEnv
-
-AnyEnv: TypeAlias = str | gym.Env | gym.vector.VectorEnv | VecEnv | AECEnv
 
 
 class SimulatorVecEnv(VecEnv):
@@ -112,74 +111,52 @@ class SimulatorVecEnv(VecEnv):
 
 
 def make_vec_env(
-    env_id: str,
+    env_id: EnvMaker,
     n_envs: int = 1,
     seed: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
     monitor_dir: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> VecEnv:
-    """A monitored SB3 VecEnv: one native batch for our ids, and SB3's `DummyVecEnv` for any other.
+    """A monitored SB3 VecEnv: one native batch where that plays the same episodes, and else SB3's `DummyVecEnv`.
 
-    Environment settings go in as keywords or, as in SB3, in `env_kwargs`. Environment `i` is seeded `seed + i`.
-    `monitor_dir` gets the episodes in the format of SB3's `Monitor`, in one file for a native batch.
+    `env_id` is an id or a function that makes an environment. Settings go in as keywords or, as in SB3, in
+    `env_kwargs`. Environment `i` is seeded `seed + i`. `monitor_dir` gets the episodes in the format of SB3's
+    `Monitor`, in one file for a native batch.
     """
     settings = {**(env_kwargs or {}), **settings}
-    if env_id.removeprefix("pace_envs:") not in ENV_IDS:
+    if name_of(env_id) in ENV_IDS:
+        form: NativeForm | None = NativeForm(name_of(env_id), settings, {})
+    else:
+        source = found(env_id)
+        if isinstance(source, EnvSpec) and "rgb_array" in _render_modes(source):
+            settings = {"render_mode": "rgb_array", **settings}
+        envs = [make_env(source, settings) for _ in range(min(n_envs, 2))]
+        if len(envs) == 2 and envs[0].unwrapped is envs[1].unwrapped:
+            raise ValueError(f"{name_of(env_id)} must make a new environment each time that it is called.")
+        form = native_form(DummyVecEnv([iter(envs).__next__] * len(envs)))
+    if form is None:
+        envs += [make_env(source, settings) for _ in range(n_envs - len(envs))]
         folder = None if monitor_dir is None else os.fspath(monitor_dir)
-        return env_util.make_vec_env(env_id, n_envs, seed, monitor_dir=folder, env_kwargs=settings)
-    envs = gym.make_vec(env_id, n_envs, **{"render_mode": "rgb_array", **settings})
-    assert isinstance(envs, SimulatorVectorEnv)
-    venv = SimulatorVecEnv(envs, monitor_dir)
+        return env_util.make_vec_env(iter(envs).__next__, n_envs, seed, monitor_dir=folder)
+    venv = SimulatorVecEnv(form.batch(n_envs, render_mode="rgb_array"), monitor_dir)
     if seed is not None:
         venv.seed(seed)
     return venv
 
 
+def _render_modes(spec: EnvSpec) -> list[str]:
+    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    return getattr(creator, "metadata", {}).get("render_modes", [])
+
+
+def abandon_episodes(model: BaseAlgorithm) -> None:
+    """Have the next `learn` of any SB3 model reset its environment, onto episodes that it has not met."""
+    assert model.env is not None
+    model._last_obs = None
+    entropy = None if model.seed is None else [model.seed, model.num_timesteps]
+    model.env.seed(training_seed(np.random.SeedSequence(entropy).generate_state(1).item()))
+
+
 def first_attribute(env: VecEnv | None, name: str) -> Any:
-    """An attribute of the first environment, or None if there is no such attribute or no environment."""
-    return env.get_attr(name, [0])[0] if env is not None and env.has_attr(name) else None
-
-
-def spaces_of(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
-    """The observation and action space of one environment, from an id or any kind of environment."""
-    if isinstance(env, str):
-        env = gym.make(env)
-    if isinstance(env, AECEnv):
-        return env.observation_space(env.possible_agents[0]), env.action_space(env.possible_agents[0])
-    if isinstance(env, gym.vector.VectorEnv):
-        return env.single_observation_space, env.single_action_space
-    return env.observation_space, env.action_space
-
-
-def refuse_reshaping_wrappers(env: Any) -> None:
-    """Raise if a wrapper changes observations or actions, since a fresh batch with the same settings would lack it."""
-    reshaping = gym.ObservationWrapper, gym.ActionWrapper, VectorObservationWrapper, VectorActionWrapper
-    while (inner := _wrapped_by(env)) is not None:
-        if isinstance(env, reshaping) or env.observation_space != inner.observation_space:
-            raise ValueError(
-                f"Evaluation runs without wrappers such as {type(env).__name__}. Pass the plain environment, and a "
-                "policy that does the wrapper's work itself."
-            )
-        env = inner
-
-
-def _wrapped_by(env: Any) -> Any:
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        return env.env
-    if isinstance(env, DummyVecEnv):
-        return env.envs[0]
-    return env.venv if isinstance(env, VecEnvWrapper) else None
-
-
-def id_and_settings(env: AnyEnv) -> tuple[str, dict[str, Any]]:
-    """The id and the settings that `env` was made with."""
-    if isinstance(env, str):
-        return gym.spec(env.removeprefix("pace_envs:")).id, {}
-    spec: EnvSpec | None = (
-        env.get_attr("spec", [0])[0] if isinstance(env, VecEnv) else getattr(env.unwrapped, "spec", None)
-    )
-    if spec is None:
-        raise ValueError("This environment has no id: make it with gymnasium.make, make_vec or make_vec_env.")
-    not_settings = {"num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "autoreset_mode", "render_mode"}
-    return spec.id, {name: value for name, value in spec.kwargs.items() if name not in not_settings}
+    return attribute(env, name)

@@ -2,31 +2,37 @@
 
 import copy
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization, unwrap_vec_normalize
 
+from pace_algos.common.envs import AnyEnv
 from pace_algos.common.files import atomic_path
-from pace_algos.common.vec_env import AnyEnv
-from pace_algos.evaluation.returns import MODES, CostEvaluation, evaluate_cost, is_training_env
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.returns import MODES, CostResult, evaluate_cost
 from pace_algos.seeds import TUNING_SEED
 from pace_envs import checks
+
+
+def _qualifies(results: dict[str, CostResult]) -> bool:
+    return all(result.surely_within_limit for result in results.values())
 
 
 class BestWithinLimit(BaseCallback):
     """SB3's `EvalCallback` for a constraint: keeps the policy with the highest return among those within the limit.
 
-    A policy qualifies if the whole 95% interval of its mean cost is within the limit, in each mode. The mean alone
-    would not do: the best of many noisy evaluations tends to be one that is really above the limit.
+    A policy qualifies if it is surely within the limit in each mode, and again on other episodes. The mean alone would
+    not do, nor would one test: the best of many noisy evaluations tends to be one that is really above the limit.
 
     Args:
         eval_env: An id, or an environment other than the one being trained on.
         eval_freq: Vector steps between evaluations, as in SB3. The final policy is evaluated too.
         modes: "deterministic", "stochastic" or both. The first one's return ranks the policies.
         best_model_save_path: A folder for `best_model.zip`, and `vecnormalize.pkl` if training uses `VecNormalize`.
-        cost_limit: By default the learner's, or else the environment's.
+        cost_limit: As in `evaluate_cost`.
 
     Attributes:
         best_policy, best_evaluations: A copy of the best policy and its results by mode; None until one qualifies.
@@ -52,10 +58,10 @@ class BestWithinLimit(BaseCallback):
         self.folder = None if best_model_save_path is None else Path(best_model_save_path)
         self.cost_limit = cost_limit
         self.best_policy: Any = None
-        self.best_evaluations: dict[str, CostEvaluation] | None = None
+        self.best_evaluations: dict[str, CostResult] | None = None
 
     def _init_callback(self) -> None:
-        if is_training_env(self.eval_env, self.training_env):
+        if Arena(self.eval_env).steps(self.training_env):
             raise ValueError("eval_env is the training environment, which evaluation would reset. Make a second one.")
         normalizer = self.model.get_vec_normalize_env()
         self._is_normalized = normalizer is not None and normalizer.norm_obs
@@ -68,24 +74,35 @@ class BestWithinLimit(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
-        self._evaluate()
+        last = self._evaluate()
+        if self.best_policy is None:
+            bound, limit = max(result.cost_bound for result in last.values()), last[self.modes[0]].cost_limit
+            warnings.warn(
+                f"BestWithinLimit kept no policy. After {self.n_eval_episodes} episodes, the last one's cost could be "
+                f"up to {bound:.3g}, against a limit of {limit:g}. More n_eval_episodes narrow that down.",
+                stacklevel=2,
+            )
 
-    def _evaluate(self) -> None:
-        if self._is_normalized:
-            sync_envs_normalization(self.training_env, self.eval_env)  # type: ignore[arg-type]
-        options: dict[str, Any] = {"episodes": self.n_eval_episodes, "seed": TUNING_SEED, "cost_limit": self.cost_limit}
-        results = {
+    def _measure(self, seed: int) -> dict[str, CostResult]:
+        options: dict[str, Any] = {"episodes": self.n_eval_episodes, "seed": seed, "cost_limit": self.cost_limit}
+        return {
             mode: evaluate_cost(self.model, self.eval_env, deterministic=MODES[mode], **options) for mode in self.modes
         }
+
+    def _evaluate(self) -> dict[str, CostResult]:
+        if self._is_normalized:
+            sync_envs_normalization(self.training_env, self.eval_env)  # type: ignore[arg-type]
+        results = self._measure(TUNING_SEED)
         for mode, result in results.items():
             self.logger.record(f"eval/{mode}_return", result.mean_return.mean)
             self.logger.record(f"eval/{mode}_cost", result.mean_cost.mean)
         self.logger.dump(self.num_timesteps)
         ranked, best = self.modes[0], self.best_evaluations
         is_better = best is None or results[ranked].mean_return.mean > best[ranked].mean_return.mean
-        if is_better and all(result.surely_within_limit for result in results.values()):
+        if is_better and _qualifies(results) and _qualifies(self._measure(TUNING_SEED + 1 + self.n_calls % 1000)):
             self.best_policy, self.best_evaluations = copy.deepcopy(self.model.policy), results
             self._save()
+        return results
 
     def _save(self) -> None:
         if self.folder is None:

@@ -1,10 +1,11 @@
 """Means with confidence intervals."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,22 @@ class Estimate:
     def __format__(self, spec: str) -> str:
         spec = spec or ".4g"
         return format(self.mean, spec) + ("" if self.half_width is None else f" ± {format(self.half_width, spec)}")
+
+
+def upper_bound(samples: ArrayLike, unit: float = 0.0) -> float:
+    """What the mean of independent samples is at most, with 95% confidence, also if large values are rare.
+
+    A t-interval takes the samples' spread on trust, so it fails where the large values have not come up. This allows
+    for a value above the largest by the samples' range or by `unit`, or by 1 if both are 0, as often as the samples
+    cannot rule out (Gaffke 2005; for values of 0 and 1 it is at least the Clopper–Pearson bound).
+    """
+    values, counts = np.unique(np.asarray(samples, dtype=float), return_counts=True)
+    unseen = values[-1] + (max(values[-1] - values[0], unit) or 1.0)
+    # The bound is a quantile of the mean under Dirichlet weights. A beta law with the same moments stands in for it.
+    shares, counts = (np.append(values, unseen) - values[0]) / (unseen - values[0]), np.append(counts, 1)
+    mean = np.average(shares, weights=counts)
+    variance = np.average((shares - mean) ** 2, weights=counts) / (counts.sum() + 1)
+    size = mean * (1 - mean) / variance - 1
+    bound = values[0] + (unseen - values[0]) * betaincinv(mean * size, (1 - mean) * size, 0.95)
+    usual = Estimate.of(samples)
+    return math.inf if usual.half_width is None else max(float(bound), usual.mean + usual.half_width)

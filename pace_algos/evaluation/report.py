@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pace_algos.common.files import atomic_path, write_json
+from pace_algos.common.files import atomic_path, refuse_existing, write_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,21 +25,26 @@ class Table:
 
 @dataclass
 class Report:
-    """The outcome of an evaluation or a reproduction. `figures` maps a file's stem to its plot."""
+    """The outcome of an evaluation or a reproduction.
+
+    `figures` maps a file's stem to its plot, and `notes` say what a reader of the tables must know.
+    """
 
     tables: list[Table]
     data: dict[str, Any]
     figures: dict[str, "Figure"] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def all_data(self) -> dict[str, Any]:
+        return {**self.data, "notes": self.notes} if self.notes else self.data
 
     def save(self, folder: str | Path, overwrite: bool = False) -> list[Path]:
         """Write `results.json` and the plots, and return their paths."""
         folder = Path(folder)
-        written = [folder / "results.json"]
-        if written[0].exists() and not overwrite:
-            raise FileExistsError(f"{folder} already holds results. Pass overwrite=True to replace them.")
-        write_json(written[0], self.data)
-        for stem, figure in self.figures.items():
-            written.append(folder / f"{stem}.png")
-            with atomic_path(written[-1]) as partial:
+        written = [folder / "results.json", *(folder / f"{stem}.png" for stem in self.figures)]
+        refuse_existing(written, overwrite)
+        write_json(written[0], self.all_data())
+        for path, figure in zip(written[1:], self.figures.values(), strict=True):
+            with atomic_path(path) as partial:
                 figure.savefig(partial, dpi=110)
         return written

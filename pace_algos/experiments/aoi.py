@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.families import aoi
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.workers import Workers
 from pace_envs.aoi import Settings
 
 ENV_ID = "MEC-AoI-v0"
@@ -51,7 +53,11 @@ def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_b
 
 
 def _comparison(_: Path, name: str, settings: dict[str, Any], seed: int, **plan: Any) -> dict[str, Any]:
-    report = aoi.compare(ENV_ID, settings, {}, seed=seed, **plan)
+    scorer, schedulers = (
+        aoi.AgeScorer(Arena(ENV_ID, settings), seed=seed, **plan),
+        aoi.schedulers(Settings(**settings), seed),
+    )
+    report = scorer.report({name: {"deterministic": scorer(scheduler)} for name, scheduler in schedulers.items()})
     table = report.tables[0]
     table.title = f"The {name} setting of {table.title}"
     return {"table": table, "data": report.data}
@@ -59,8 +65,11 @@ def _comparison(_: Path, name: str, settings: dict[str, Any], seed: int, **plan:
 
 def _at_scale(_: Path, scale: int, seed: int, **plan: Any) -> dict[str, Any]:
     settings = {**SOURCE_SETTING, "scale": scale}
-    schedulers = aoi.schedulers(Settings(**settings), seed)
-    return {name: aoi.evaluate(schedulers[name], ENV_ID, settings, seed=seed, **plan) for name in _PLOTTED}
+    scorer, schedulers = (
+        aoi.AgeScorer(Arena(ENV_ID, settings), seed=seed, **plan),
+        aoi.schedulers(Settings(**settings), seed),
+    )
+    return {name: scorer(schedulers[name]) for name in _PLOTTED}
 
 
 def _beside_paper(comparisons: dict[str, Any]) -> Table:

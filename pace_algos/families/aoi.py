@@ -1,22 +1,24 @@
-"""The jobs of `MEC-AoI-v0`: long-run mean ages beside the lower bound."""
+"""`MEC-AoI-v0`: long-run mean ages beside the lower bound."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from pace_algos.baselines.aoi import MAMP, MARP, RRP, RandomOrder, RoundRobin
-from pace_algos.evaluation.actors import batch_actor, batch_size_for, seeded_torch
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.episodes import EpisodeMeter, play
 from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.report import Report, Table
-from pace_algos.jobs import Recipe
-from pace_algos.nis import NIS, lower_bound, relax
-from pace_algos.seeds import MAX_EPISODES, evaluation_seed
+from pace_algos.families import general
+from pace_algos.families.family import Family
+from pace_algos.nis import NIS, relax
+from pace_algos.nis.instance import settings_of
+from pace_algos.seeds import MAX_EPISODES
 from pace_envs import checks
 from pace_envs.aoi import Settings
-from pace_envs.aoi.envs import AoIVectorEnv
 
 MAX_STEPS = 20_000_000
 _USERS_PER_BATCH = 200_000
@@ -30,8 +32,9 @@ class AgeResult:
         mean_age: The long-run mean age per user, over `steps` steps after `warmup` discarded ones.
         lower_bound: What no policy can beat in the long run.
         gap: `mean_age` over `lower_bound`, less 1. The policy is at most this far from optimal.
-        episode_age: The mean age over the first `horizon` steps, which is minus an episode's mean reward. Users
-            start young, so this can lie below the bound.
+        episode_age: The mean age over the first `horizon` steps. Users start young, so
+            this can lie below the bound.
+        mean_return: The summed reward of that episode, as the outermost wrapper gave it.
         slot_use: The long-run share of slots in use.
         run_ages: Each run's long-run mean age. Results with the same seed pair up run by run.
     """
@@ -40,52 +43,114 @@ class AgeResult:
     lower_bound: float
     gap: Estimate
     episode_age: Estimate
+    mean_return: Estimate
     slot_use: float
     run_ages: np.ndarray
     warmup: int
     steps: int
 
 
-def evaluate(
-    policy: Any,
-    env_id: str,
-    settings: dict[str, Any],
-    *,
-    episodes: int | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-    warmup: int | None = None,
-    deterministic: bool = True,
-    **unknown: Any,
-) -> AgeResult:
-    """Measure the long-run mean age in `episodes` independent runs, which go on past the horizon.
+class _AgeMeter(EpisodeMeter):
+    """Sums age and slot use, and notes the sums at each of `marks`, a number of steps. The last ends the episode."""
+
+    def __init__(self, marks: tuple[int, ...], simulator: Any):
+        super().__init__(simulator)
+        self.marks, self.horizon = marks, simulator.horizon.item()
+        self.sums = np.zeros((2, simulator.num_envs))
+        self.noted = np.zeros((len(marks), *self.sums.shape))
+        simulator.horizon[:] = max(marks)
+
+    def clear(self, indices: np.ndarray) -> None:
+        self.sums[:, indices] = self.noted[..., indices] = 0
+
+    def after_step(self) -> None:
+        simulator = self.simulator
+        self.sums[0] -= simulator.reward
+        self.sums[1] += simulator.info["cost"]
+        if not set(simulator.clock.tolist()).isdisjoint(self.marks):
+            for noted, mark in zip(self.noted, self.marks, strict=True):
+                np.copyto(noted, self.sums, where=(simulator.clock == mark) & simulator.active)
+
+    def figures(self, index: int) -> dict[str, Any]:
+        return {"steps": self.simulator.clock.item(index), "noted": self.noted[..., index].copy()}
+
+    def remove(self) -> None:
+        self.simulator.horizon[:] = self.horizon
+
+
+class AgeScorer:
+    """Measures the long-run mean age in `episodes` independent runs, which go on past the horizon.
 
     By default, `warmup` and `steps` grow with the instance's ages, so that the young start wears off.
     """
-    checks.known_names(unknown, ["steps", "warmup", "deterministic"], "option")
-    instance, deterministic = Settings(**settings), checks.flag("deterministic", deterministic)
-    first_seed = evaluation_seed(seed)
-    if isinstance(getattr(policy, "settings", None), Settings):
-        _require_same_problem(policy.settings, instance)
-    bound = lower_bound(instance)
-    episodes, warmup, steps = _plan(instance, episodes, warmup, steps)
-    batch = batch_size_for(policy, max(_USERS_PER_BATCH // instance.num_users, 1))
-    with seeded_torch(first_seed):
-        totals = [
-            _run(policy, deterministic, instance, min(batch, episodes - done), first_seed + done, warmup, steps)
-            for done in range(0, episodes, batch)
+
+    def __init__(
+        self,
+        arena: Arena,
+        episodes: int | None = None,
+        seed: int = 0,
+        steps: int | None = None,
+        warmup: int | None = None,
+    ):
+        self.arena, self.seed, self.instance = arena, seed, settings_of(arena.env)
+        self.episodes, self.warmup, self.steps = _plan(self.instance, episodes, warmup, steps)
+        limit = arena.settings.get("max_episode_steps", -1) if arena.native else -1
+        self.horizon = min(self.instance.horizon, limit if limit > 0 else MAX_STEPS)
+
+    def __call__(self, policy: Any, deterministic: bool = True, arena: Arena | None = None) -> AgeResult:
+        arena, end = arena or self.arena, self.warmup + self.steps
+        if isinstance(getattr(policy, "settings", None), Settings):
+            _require_same_problem(policy.settings, self.instance)
+        at_once = max(_USERS_PER_BATCH // self.instance.num_users, 1)
+        runs = partial(
+            play, policy, episodes=self.episodes, seed=self.seed, deterministic=deterministic, at_once=at_once
+        )
+        endless = arena.changed(max_episode_steps=-1) if arena.native else arena
+        table = runs(endless, meter=partial(_AgeMeter, (self.horizon, self.warmup, end)))
+        if table["steps"].min() < max(end, self.horizon):
+            raise ValueError(
+                f"A wrapper ended an episode after {table['steps'].min():,} steps, but the long run needs warmup="
+                f"{self.warmup:,} plus steps={self.steps:,}. End episodes with the setting horizon in its place."
+            )
+        (first_ages, _), at_start, at_end = np.moveaxis(np.stack(table["noted"]), 0, -1)
+        (run_ages, slot_use), bound = (at_end - at_start) / self.steps, relax(self.instance).bound
+        return AgeResult(
+            mean_age=Estimate.of(run_ages),
+            lower_bound=bound,
+            gap=Estimate.of(run_ages / bound - 1),
+            episode_age=Estimate.of(first_ages / self.horizon),
+            mean_return=Estimate.of(-first_ages if arena.native else runs(arena)["return"]),
+            slot_use=float(slot_use.mean()),
+            run_ages=run_ages,
+            warmup=self.warmup,
+            steps=self.steps,
+        )
+
+    def report(self, by_mode: dict[str, dict[str, AgeResult]]) -> Report:
+        """Everyone beside NIS and the bound."""
+        instance, results = self.instance, {name: modes["deterministic"] for name, modes in by_mode.items()}
+        nis, relaxation = results.get("NIS (baseline)", results["NIS"]), relax(instance)
+        behind = {name: Estimate.of(result.run_ages - nis.run_ages) for name, result in results.items()}
+        rows = [
+            ["Lower bound" if relaxation.is_tight else "Lower bound (loose)", f"{relaxation.bound:.2f}", "", "", "", ""]
         ]
-    run_ages, episode_ages, slot_use = np.concatenate(totals, axis=1)
-    return AgeResult(
-        mean_age=Estimate.of(run_ages),
-        lower_bound=bound,
-        gap=Estimate.of(run_ages / bound - 1),
-        episode_age=Estimate.of(episode_ages),
-        slot_use=float(slot_use.mean()),
-        run_ages=run_ages,
-        warmup=warmup,
-        steps=steps,
-    )
+        for name, result in results.items():
+            cells = [f"{result.mean_age:.2f}", f"{result.gap:.2%}", "" if result is nis else f"{behind[name]:.2f}"]
+            rows.append([name, *cells, f"{result.episode_age:.2f}", f"{result.slot_use:.1%}"])
+        runs, length = len(nis.run_ages), f"{nis.steps:,} steps after {nis.warmup:,} discarded"
+        sample = f"{runs} runs of {length}, with 95% intervals" if runs > 1 else f"1 run of {length}"
+        title = f"{self.arena.name}: {describe(instance)}\n{sample}"
+        columns = ["Scheduler", "Mean age", "Above bound", "Minus NIS", f"First {self.horizon:,} steps", "Slot use"]
+        data = {
+            "settings": instance.keywords(),
+            "seed": self.seed,
+            "lower_bound": relaxation.bound,
+            "bound_is_tight": relaxation.is_tight,
+            "prices": relaxation.prices,
+            "results": results,
+            "minus_nis": behind,
+        }
+        return Report([Table(title, columns, rows)], data)
 
 
 def _require_same_problem(own: Settings, instance: Settings) -> None:
@@ -114,25 +179,6 @@ def _plan(instance: Settings, episodes: int | None, warmup: int | None, steps: i
     return checks.integer("episodes", episodes, 1, MAX_EPISODES), warmup, steps
 
 
-def _run(
-    policy: Any, deterministic: bool, instance: Settings, runs: int, seed: int, warmup: int, steps: int
-) -> np.ndarray:
-    """Each run's long-run mean age, mean age over the first episode, and slot use."""
-    length = max(warmup + steps, instance.horizon)
-    envs = AoIVectorEnv(runs, **{**instance.keywords(), "horizon": length})
-    act, simulator = batch_actor(policy, deterministic), envs.simulator
-    envs.reset(seed=seed)
-    long_run, first_episode, use = totals = np.zeros((3, runs))
-    for step in range(length):
-        reward, _, _ = envs.advance(act(simulator.observations()))
-        if step < instance.horizon:
-            first_episode -= reward
-        if warmup <= step < warmup + steps:
-            long_run -= reward
-            use += simulator.info["cost"]
-    return totals / np.array([[steps], [instance.horizon], [steps]])
-
-
 def schedulers(instance: Settings, seed: int = 0) -> dict[str, Any]:
     """NIS and its baselines, by name. `seed` is for those that draw at random."""
     return {
@@ -146,49 +192,6 @@ def schedulers(instance: Settings, seed: int = 0) -> dict[str, Any]:
     }
 
 
-def compare(
-    env_id: str,
-    settings: dict[str, Any],
-    policies: dict[str, Any],
-    *,
-    episodes: int | None = None,
-    seed: int = 0,
-    progress_bar: bool = False,
-    **options: Any,
-) -> Report:
-    """Named policies beside NIS, the baselines and the bound, all on the same runs. `options` go to `evaluate`."""
-    instance = Settings(**settings)
-    ours = schedulers(instance, seed)
-    everyone = {**{f"{name} (given)" if name in ours else name: one for name, one in policies.items()}, **ours}
-    results = {
-        name: evaluate(policy, env_id, settings, episodes=episodes, seed=seed, **options)
-        for name, policy in tqdm(everyone.items(), "Evaluating", disable=not progress_bar, leave=False)
-    }
-    nis, relaxation = results["NIS"], relax(instance)
-    behind = {name: Estimate.of(result.run_ages - nis.run_ages) for name, result in results.items()}
-    rows = [
-        ["Lower bound" if relaxation.is_tight else "Lower bound (loose)", f"{relaxation.bound:.2f}", "", "", "", ""]
-    ]
-    for name, result in results.items():
-        cells = [f"{result.mean_age:.2f}", f"{result.gap:.2%}", "" if result is nis else f"{behind[name]:.2f}"]
-        rows.append([name, *cells, f"{result.episode_age:.2f}", f"{result.slot_use:.1%}"])
-    runs, length = len(nis.run_ages), f"{nis.steps:,} steps after {nis.warmup:,} discarded"
-    sample = f"{runs} runs of {length}, with 95% intervals" if runs > 1 else f"1 run of {length}"
-    title = f"{env_id}: {describe(instance)}\n{sample}"
-    columns = ["Scheduler", "Mean age", "Above bound", "Minus NIS", f"First {instance.horizon:,} steps", "Slot use"]
-    data = {
-        "env_id": env_id,
-        "settings": instance.keywords(),
-        "seed": seed,
-        "lower_bound": relaxation.bound,
-        "bound_is_tight": relaxation.is_tight,
-        "prices": relaxation.prices,
-        "results": results,
-        "minus_nis": behind,
-    }
-    return Report([Table(title, columns, rows)], data)
-
-
 def describe(instance: Settings) -> str:
     """An instance in a few words."""
     regime = "preemptive" if instance.preemptive else "non-preemptive"
@@ -196,8 +199,9 @@ def describe(instance: Settings) -> str:
     return f"{instance.num_users:,} users, {slots} slots, {regime}, age reset {instance.age_reset!r}"
 
 
-def recipe(env_id: str, algorithm: str | None) -> Recipe:
-    raise ValueError(
-        f"{env_id} has nothing to train: its scheduler, NIS, needs no training. Run `pace evaluate {env_id}`, or see "
-        "examples/aoi_learn.py to train a stock SB3 algorithm on it."
-    )
+FAMILY = Family(
+    general.recipes,
+    AgeScorer,
+    lambda arena, seed: schedulers(settings_of(arena.env), seed),
+    no_default="Its scheduler, NIS, needs no training. Run `pace evaluate MEC-AoI-v0`, or name a learner with --algo.",
+)

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pace_algos.cli.verbs import _assignments
+from pace_algos.common.assignments import assignments
 from pace_algos.common.files import locked
 from pace_algos.common.threads import using_threads
+from pace_algos.families.federated.job import Job, job_and_method
+from pace_algos.families.federated.report import run_report
 from pace_algos.federated.client import Client
 from pace_algos.federated.folder import Folder, opened
-from pace_algos.federated.job import Job, job_and_method
 from pace_algos.federated.messages import pack, unpack
 from pace_algos.federated.method import Method
-from pace_algos.federated.report import run_report
 from pace_algos.federated.server import MAX_CLIENTS, Replies, Server, logger
 from pace_envs import checks
 from pace_envs.extras import require
@@ -157,8 +157,8 @@ def answer(client: Client, message: Message, context: Context) -> Message:
 
 
 def _configured(config: Mapping[str, Any], **own_options: Any) -> tuple[Job, Method]:
-    options = _assignments(shlex.split(config["params"])) | own_options
-    if settings := _assignments(shlex.split(config["settings"])):
+    options = assignments(shlex.split(config["params"])) | own_options
+    if settings := assignments(shlex.split(config["settings"])):
         options["env_kwargs"] = settings
     return job_and_method(config["job"], config["method"] or None, options)
 

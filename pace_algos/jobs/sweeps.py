@@ -9,10 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from pace_algos import jobs
+from pace_algos.common.envs import EnvMaker, found
 from pace_algos.common.files import locked, short_digest
-from pace_algos.jobs.training import train, workload_file
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.families.plans import plan_run
+from pace_algos.jobs.evaluating import score_run
+from pace_algos.jobs.training import train
+from pace_algos.runs.plain import naming_digest
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.training import Plan
+from pace_algos.runs.workers import Workers
 from pace_algos.seeds import TUNING_SEED
 from pace_envs import checks
 
@@ -25,7 +30,7 @@ def _train_and_score(
 ) -> dict[str, Any]:
     env_kwargs = env_kwargs if workload is None else {**env_kwargs, "workload": workload}
     run = train(out=folder, env_kwargs=env_kwargs, **plan)
-    return jobs.evaluate(run.policy(), plan["env_id"], env_kwargs=env_kwargs, **scoring).headline()
+    return score_run(run, plan["env_id"], env_kwargs, **scoring)
 
 
 def _listed(name: str, values: Any) -> list[Any]:
@@ -37,7 +42,7 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 
 def sweep(
-    env_id: str,
+    env_id: EnvMaker,
     out: str | os.PathLike[str],
     *,
     algorithms: Iterable[str | None] = (None,),
@@ -57,6 +62,7 @@ def sweep(
     Calling it again resumes, and with longer lists it adds the new combinations only.
 
     Args:
+        env_id: As in `train`.
         algorithms: Names as in `pace train --algo`; None is the id's default.
         settings, hyperparameters: Keywords of the environment and of the learner, a dict for each choice.
         episodes, evaluation_seed: For `evaluate`. The default episodes are for choosing among the runs; for figures to
@@ -66,7 +72,7 @@ def sweep(
     """
     workers, out = Workers(processes, cluster), Path(out)
     choices = {
-        "algorithm": [jobs.family(env_id).recipe(env_id, name).algorithm for name in _listed("algorithms", algorithms)],
+        "algorithm": _listed("algorithms", algorithms),
         "settings": _listed("settings", settings),
         "hyperparameters": _listed("hyperparameters", hyperparameters),
         "seed": [checks.integer("seed", seed) for seed in _listed("seeds", seeds)],
@@ -77,28 +83,30 @@ def sweep(
         raise ValueError(f"A sweep can have at most {MAX_RUNS:,} runs.")
     episodes = None if episodes is None else checks.integer("episodes", episodes, 1)
     scoring = {"episodes": episodes, "seed": checks.integer("evaluation_seed", evaluation_seed, 0, 2047)}
-    rows = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
-    tasks = [_task(out, env_id, steps, n_envs, scoring, **row) for row in rows]
+    rows, tasks = [], []
+    for algorithm, chosen, arguments in itertools.product(*list(choices.values())[:3]):
+        plan = plan_run(env_id, algorithm=algorithm, env_kwargs=chosen, hyperparameters=arguments)
+        asked = {"env_id": found(env_id), "steps": steps, "n_envs": n_envs, "hyperparameters": arguments}
+        for seed in choices["seed"]:
+            rows.append({"algorithm": plan.algorithm, **chosen, **arguments, "seed": seed})
+            tasks.append(_task(out, plan, asked | {"algorithm": plan.algorithm, "seed": seed}, scoring))
     with locked(out):
         scores = workers.run(tasks, progress_bar)
     return pd.DataFrame(
-        {"algorithm": row["algorithm"], **row["settings"], **row["hyperparameters"], "seed": row["seed"]}
-        | {**score, "folder": task.folder}
-        for row, score, task in zip(rows, scores, tasks, strict=True)
+        row | score | {"folder": task.folder} for row, score, task in zip(rows, scores, tasks, strict=True)
     )
 
 
-def _task(
-    out: Path, env_id: str, steps: int | None, n_envs: int | None, scoring: dict[str, Any], settings: Any, **row: Any
-) -> Task:
-    plan = {"env_id": env_id, "steps": steps, "n_envs": n_envs, **row}
-    digest = short_digest({**plan, "settings": settings, "seed": None})
-    workload = workload_file(settings)
-    env_kwargs = {name: value for name, value in settings.items() if name != "workload"}
+def _task(out: Path, plan: Plan, asked: dict[str, Any], scoring: dict[str, Any]) -> Task:
+    own_code = {"environment": plan.fingerprint} if plan.fingerprint else {}
+    digest = naming_digest({**asked, **own_code, "settings": plan.env_kwargs, "seed": None})
+    workload = plan.env_kwargs.get("workload")
+    files = {"workload": Path(workload)} if isinstance(workload, str | os.PathLike) else {}
+    env_kwargs = {name: value for name, value in plan.env_kwargs.items() if name not in files}
     return Task(
-        out / f"{row['algorithm']}-{digest}-seed{row['seed']}",
+        out / f"{plan.algorithm}-{digest}-seed{asked['seed']}",
         _train_and_score,
-        {**plan, "env_kwargs": env_kwargs, "scoring": scoring},
-        {} if workload is None else {"workload": workload},
+        {**asked, "env_kwargs": env_kwargs, "scoring": scoring},
+        files,
         outcome=f"outcome-{short_digest(scoring)}",
     )

@@ -6,17 +6,18 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
-from pace_algos.common.vec_env import AnyEnv
-from pace_envs.aoi import AoIParallelEnv, Settings
+from pace_algos.common.envs import AnyEnv, made
+from pace_envs.aoi import Settings
 
-Instance: TypeAlias = AnyEnv | AoIParallelEnv | Settings
+Instance: TypeAlias = AnyEnv | Settings
 
 
 def settings_of(env: Instance) -> Settings:
     """The settings of an id, or of a single, vector, SB3 or PettingZoo environment."""
     if isinstance(env, Settings):
         return env
-    found = _settings_of_each(getattr(gym.make(env) if isinstance(env, str) else env, "unwrapped", None))
+    base = getattr(made(env), "unwrapped", None)
+    found = _settings_of_each(getattr(base, "single", base))
     if not found or not all(isinstance(one, Settings) for one in found):
         raise ValueError(f"Expected MEC-AoI-v0 or an environment made from it, got {env!r}.")
     if any(other != found[0] for other in found):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pace_algos.common.files import atomic_path
-from pace_algos.runs.workers import THREAD_VARIABLES, Ending, Task
+from pace_algos.runs.tasks import THREAD_VARIABLES, Ending, Task
 from pace_envs.extras import require
 
 _RETRIES = 3

@@ -7,27 +7,22 @@ from pkgutil import resolve_name
 from typing import Any
 
 import safetensors.torch
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecTransposeImage
 
-from pace_algos.common.files import atomic_path, read_json, write_json
-from pace_algos.common.vec_env import AnyEnv, first_attribute, id_and_settings, spaces_of
-from pace_envs import checks
-from pace_envs.offload import OffloadSettings
+from pace_algos.common.envs import AnyEnv, attribute, layers, made, spaces_of
+from pace_algos.common.files import atomic_path, read_json, reading, refuse_existing, write_json
+from pace_algos.runs.migrations import format_1_env, policy_from_format_1
+from pace_algos.runs.plain import plain, space_from_data, space_to_data
+from pace_algos.runs.policy_kinds import build_policy, kind_and_settings
 
-SHIPPED_FOLDER = Path(__file__).parents[1] / "weights"
-
-# A file can only name a key of this table. The keys are part of the stored format; the classes may move.
-# Each class takes (observation_space, action_space, lr_schedule, **settings), gives those settings back as plain
-# data from `portable_settings()`, and keeps all else that it needs to act, statistics included, in `state_dict()`.
-_POLICY_CLASSES = {
-    "discrete-sac/mlp": "pace_algos.discrete_sac.policies:MlpPolicy",
-    "discrete-sac/multi-input": "pace_algos.discrete_sac.policies:MultiInputPolicy",
-    "discrete-sac/offload": "pace_algos.discrete_sac.offload_policy:OffloadPolicy",
-    "constrained/mlp": "pace_algos.constrained.policies:MlpPolicy",
-    "constrained/multi-input": "pace_algos.constrained.policies:MultiInputPolicy",
-    "constrained/offload": "pace_algos.constrained.offload_policy:OffloadPolicy",
-}
+_CARRIED = ("cost_limit", "episode_tasks", "observation_layout")
+"""What a policy knows of the task that it learned."""
+_OWN_LAYOUT = {"name": "environment", "version": 1}
+"""That of an environment which names none: its observation as it comes."""
 
 
 def _file_pair(path: str | os.PathLike[str]) -> tuple[Path, Path]:
@@ -37,16 +32,50 @@ def _file_pair(path: str | os.PathLike[str]) -> tuple[Path, Path]:
     return Path(f"{stem}.safetensors"), Path(f"{stem}.json")
 
 
-def _existing_pair(path: str | os.PathLike[str]) -> tuple[Path, Path]:
-    weights_file, json_file = _file_pair(path)
-    if not json_file.exists():
+def read_description(path: str | os.PathLike[str], *required: str) -> dict[str, Any]:
+    """All that `save_policy` stored but the weights."""
+    if not (json_file := _file_pair(path)[1]).exists():
         raise FileNotFoundError(f"There is no policy at {path}: {json_file} is missing.")
-    return weights_file, json_file
+    return read_json(json_file, *required, from_format_1=policy_from_format_1)
 
 
 def read_about(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `save_policy` stored on where a policy comes from."""
-    return read_json(_existing_pair(path)[1]).get("about", {})
+    """Where a policy comes from."""
+    return read_description(path).get("about", {})
+
+
+def _channels_first(space: Any) -> Any:
+    """The space that SB3's learners give their policy, since they turn images round."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _channels_first(entry)) for key, entry in space.items()])
+    is_turned = is_image_space(space) and not is_image_space_channels_first(space)
+    return VecTransposeImage.transpose_space(space) if is_turned else space
+
+
+def given_space(policy: BasePolicy | BaseAlgorithm) -> spaces.Space:
+    """The observations as the environment gives them, before images are turned round."""
+    if isinstance(policy, BaseAlgorithm):
+        turners = [layer for layer in layers(policy.env) if isinstance(layer, VecTransposeImage)]
+        return turners[0].venv.observation_space if turners else policy.observation_space
+    return getattr(policy, "given_space", policy.observation_space)
+
+
+def describe(source: BasePolicy | BaseAlgorithm) -> dict[str, Any]:
+    """A policy but for its weights. Raises if it cannot be stored without code."""
+    policy, env = (source.policy, source.env) if isinstance(source, BaseAlgorithm) else (source, None)
+    if isinstance(source, BaseAlgorithm) and getattr(source.get_vec_normalize_env(), "norm_obs", False):
+        raise ValueError("This policy needs its VecNormalize statistics: use model.save and VecNormalize.save.")
+    kind, settings = kind_and_settings(policy)
+    carried = {name: value for name in _CARRIED if (value := getattr(policy, name, None)) is not None}
+    return {
+        "policy": kind,
+        "settings": settings,
+        "observation_layout": attribute(env, "observation_layout") or _OWN_LAYOUT,
+        **carried,
+        "observation_space": space_to_data(given_space(source)),
+        "channels_first": policy.observation_space == _channels_first(policy.observation_space),
+        "action_space": space_to_data(policy.action_space),
+    }
 
 
 def save_policy(
@@ -59,78 +88,66 @@ def save_policy(
     """Write `path.safetensors` and `path.json`, or `policy.*` inside `path` if that is a folder.
 
     Args:
-        policy: One of our learners, or its policy.
+        policy: One of our learners or of SB3's, or its policy.
         about: Plain data on where the policy comes from, stored in the JSON.
-        overwrite: Whether to replace an earlier policy.
+        overwrite: Whether to replace files of those names.
     """
-    if isinstance(policy, BaseAlgorithm):
-        normalizer = policy.get_vec_normalize_env()
-        if normalizer is not None and normalizer.norm_obs:
-            raise ValueError("This policy needs its VecNormalize statistics: use model.save and VecNormalize.save.")
-        settings = first_attribute(policy.env, "settings")
-        if isinstance(settings, OffloadSettings):
-            about = {"env_kwargs": {"histogram_width": settings.histogram_width}, **(about or {})}
-        policy = policy.policy
-    home = f"{type(policy).__module__}:{type(policy).__name__}"
-    kind = next((kind for kind, known_home in _POLICY_CLASSES.items() if known_home == home), None)
-    if kind is None:
-        raise ValueError(f"Only pace-rl's own policies can be stored without code, not {home}. Use model.save.")
-    weights_file, json_file = _file_pair(path)
-    if json_file.exists() and not overwrite:
-        raise FileExistsError(f"{json_file} exists. Pass overwrite=True to replace it.")
-    settings = policy.portable_settings()  # type: ignore[operator]
-    weights = safetensors.torch.save({name: value.cpu().clone() for name, value in policy.state_dict().items()})
-    description = {"policy": kind, "settings": settings, "sha256": hashlib.sha256(weights).hexdigest()}
-    if (cost_limit := getattr(policy, "cost_limit", None)) is not None:
-        description["cost_limit"] = cost_limit
+    description, (weights_file, json_file) = describe(policy), _file_pair(path)
+    refuse_existing([json_file, weights_file], overwrite)
+    state = (policy.policy if isinstance(policy, BaseAlgorithm) else policy).state_dict()
+    if not all(values.isfinite().all() for values in state.values()):
+        raise ValueError("This policy has diverged: some of its weights are NaN or infinite. Lower learning_rate.")
+    weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
     with atomic_path(weights_file) as partial:
         partial.write_bytes(weights)
-        write_json(json_file, {**description, "about": about or {}})
+        write_json(
+            json_file, {**description, "sha256": hashlib.sha256(weights).hexdigest(), "about": plain(about or {})}
+        )
 
 
-def load_policy(path: str | os.PathLike[str], env: AnyEnv, device: str = "cpu") -> BasePolicy:
-    """Load what `save_policy` wrote, a run folder's final policy or a saved NIS, built on the spaces of `env`."""
-    weights_file, json_file = _existing_pair(path)
-    if "scheduler" in read_json(json_file):
-        return resolve_name("pace_algos:NIS").load(json_file, env)
-    description = read_json(json_file, "policy", "settings", "sha256")
-    checks.known_names([description["policy"]], _POLICY_CLASSES, f"policy in {json_file}:")
-    weights = weights_file.read_bytes()
+def load_policy(path: str | os.PathLike[str], env: AnyEnv | None = None, device: str = "cpu") -> BasePolicy:
+    """Load what `save_policy` wrote, a run folder's final policy or a saved NIS.
+
+    It is built on the spaces of `env`, or else on those that it learned on.
+    """
+    weights_file, json_file = _file_pair(path)
+    if "scheduler" in read_description(path):
+        return resolve_name("pace_algos.nis:NIS").load(json_file, env)
+    description, weights = read_description(path, "policy", "settings", "sha256"), weights_file.read_bytes()
     if hashlib.sha256(weights).hexdigest() != description["sha256"]:
         raise ValueError(f"{weights_file} is damaged, or does not belong to {json_file.name}.")
-    _check_histogram_width(description.get("about", {}), env)
-    policy_class = resolve_name(_POLICY_CLASSES[description["policy"]])
+    if env is None and "action_space" not in description:
+        env = format_1_env(description, path)
+    if env is not None:
+        env = made(env)
+        layout = description.get("observation_layout", {})
+        description["observation_layout"] = _checked_layout(layout, attribute(env, "observation_layout") or {})
+        observations, actions = spaces_of(env)
+    else:
+        with reading(json_file):
+            observations, actions = (
+                space_from_data(description[f"{part}_space"]) for part in ("observation", "action")
+            )
     try:
-        policy = policy_class(*spaces_of(env), lambda _: 0.0, **description["settings"])
+        read = _channels_first(observations) if description.get("channels_first", True) else observations
+        policy = build_policy(description["policy"], read, actions, description["settings"])
         policy.load_state_dict(safetensors.torch.load(weights))
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
         cause = " ".join(" ".join(str(error).splitlines()[:2]).split())
         raise ValueError(f"The policy at {path} does not fit this environment. {cause}") from error
-    if "cost_limit" in description:
-        policy.cost_limit = description["cost_limit"]
+    vars(policy).update({name: description[name] for name in _CARRIED if name in description}, given_space=observations)
     policy.set_training_mode(False)
     return policy.to(device)
 
 
-def _check_histogram_width(about: dict[str, Any], env: AnyEnv) -> None:
-    """This one setting changes what an observation means but not its space."""
-    if "env_kwargs" not in about:
-        return
-    try:
-        _, settings = id_and_settings(env)
-    except ValueError:
-        return
-    trained, given = (
-        one.get("histogram_width", OffloadSettings.histogram_width) for one in (about["env_kwargs"], settings)
-    )
-    if trained != given:
-        raise ValueError(f"The policy does not fit this environment: it learned with histogram_width={trained}.")
-
-
-def load_pretrained(env: AnyEnv, device: str = "cpu") -> BasePolicy:
-    """The shipped policy for an id or environment, built on that environment's spaces."""
-    env_id, _ = id_and_settings(env)
-    shipped = sorted(file.stem for file in SHIPPED_FOLDER.glob("*.json"))
-    if env_id not in shipped:
-        raise ValueError(f"No policy is shipped for {env_id}. There are policies for: {', '.join(shipped)}.")
-    return load_policy(SHIPPED_FOLDER / env_id, env, device)
+def _checked_layout(read: dict[str, Any], given: dict[str, Any]) -> dict[str, Any] | None:
+    """A layout's version and settings change what an observation means, but not its space."""
+    if read.get("name") == given.get("name"):
+        for key, value in read.items():
+            if given.get(key, value) != value:
+                raise ValueError(
+                    f"The policy does not fit this environment: it reads the {read['name']} layout with {key}={value}, "
+                    f"not {given[key]}."
+                )
+        return given or None
+    return read or None

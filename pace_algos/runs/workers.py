@@ -1,69 +1,20 @@
 """Spreading independent tasks over local processes or a Ray cluster."""
 
-import json
 import os
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from contextlib import redirect_stdout
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from tqdm.auto import tqdm
 
-from pace_algos.common.files import file_digest, read_json, refuse_other_run, to_json, write_json
+from pace_algos.runs.cluster import perform_on_cluster
+from pace_algos.runs.tasks import THREAD_VARIABLES, Ending, Task
 from pace_envs import checks
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _MAX_PROCESSES = 1024
-
-
-@dataclass(frozen=True)
-class Task:
-    """The call `function(folder, **arguments, **inputs)`, which writes only inside `folder` and returns plain data.
-
-    If it was interrupted, it is called again on what it left in the folder.
-
-    Attributes:
-        function: A function that workers can import.
-        arguments: What JSON can store. They tell this task from any other that might use its folder.
-        inputs: Files that it reads. A cluster's workers get copies.
-        outcome: The stem of the result's file. Tasks that carry on in one folder need different ones.
-    """
-
-    folder: Path
-    function: Callable[..., Any]
-    arguments: dict[str, Any] = field(default_factory=dict)
-    inputs: dict[str, Path] = field(default_factory=dict)
-    outcome: str = "outcome"
-
-    @property
-    def outcome_file(self) -> Path:
-        """Written last, so that it marks the task as finished."""
-        return self.folder / f"{self.outcome}.json"
-
-    def _identity(self) -> Any:
-        return json.loads(to_json(self.arguments | {name: file_digest(path) for name, path in self.inputs.items()}))
-
-    def perform(self) -> None:
-        identity = self._identity()
-        # Standard output is kept for results.
-        with redirect_stdout(sys.stderr):
-            result = self.function(self.folder, **self.arguments, **self.inputs)
-        write_json(self.outcome_file, {"arguments": identity, "result": result})
-
-    def result(self) -> Any:
-        """What the finished task returned."""
-        outcome, identity = read_json(self.outcome_file, "arguments", "result"), self._identity()
-        refuse_other_run(self.folder, outcome["arguments"], identity, keys=identity)
-        return outcome["result"]
-
-
-Ending = tuple[Task, BaseException | None]
-"""A task that has ended, with its error if it failed."""
 
 
 @dataclass(frozen=True)
@@ -109,8 +60,6 @@ class Workers:
 
     def _perform(self, tasks: Sequence[Task]) -> Iterator[Ending]:
         if self.cluster is not None:
-            from pace_algos.runs.cluster import perform_on_cluster
-
             return perform_on_cluster(tasks, self.cluster, self.processes)
         return _perform_in_processes(tasks, self.processes)
 

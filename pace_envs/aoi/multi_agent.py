@@ -1,6 +1,5 @@
 """The PettingZoo view of `MEC-AoI-v0`."""
 
-import dataclasses
 from typing import Any
 
 import gymnasium as gym
@@ -21,12 +20,10 @@ class AoIParallelEnv(ParallelEnv):
     metadata = {**AoIEnv.metadata, "name": "mec_aoi_v0"}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **settings: Any):
-        self._env = AoIEnv(render_mode, **settings)
-        self.settings, self.simulator = self._env.settings, self._env.simulator
-        # As on a Gymnasium environment, this tells evaluators which instance to run.
-        self.spec = dataclasses.replace(gym.spec("MEC-AoI-v0"), kwargs=self.settings.keywords())
+        self.single = AoIEnv(render_mode, **settings)
+        self.settings = self.single.settings
         self.render_mode = render_mode
-        self.state_space = self._env.observation_space
+        self.state_space = self.single.observation_space
         self.possible_agents = [f"user_{user}" for user in range(self.settings.num_users)]
         self.agents: list[str] = []
         self._names = frozenset(self.possible_agents)
@@ -47,7 +44,7 @@ class AoIParallelEnv(ParallelEnv):
         return self._spaces_of(agent)[1]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
-        observation, info = self._env.reset(seed=seed, options=options)
+        observation, info = self.single.reset(seed=seed, options=options)
         self.agents = list(self.possible_agents)
         ages = zip(self.agents, info["age"].tolist(), strict=True)
         # TorchRL takes the keys of all later infos from this one. No slot is in use yet.
@@ -56,7 +53,7 @@ class AoIParallelEnv(ParallelEnv):
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
             raise gym.error.ResetNeeded("No episode is running: call reset() before step().")
-        observation, reward, _, truncated, info = self._env.step(self._join(actions))
+        observation, reward, _, truncated, info = self.single.step(self._join(actions))
         agents, cost = self.possible_agents, info["cost"]
         if truncated:
             self.agents = []
@@ -83,7 +80,7 @@ class AoIParallelEnv(ParallelEnv):
         return dict(zip(agents, observation.reshape(-1, len(agents)).T.copy(), strict=True))
 
     def state(self) -> np.ndarray:
-        return np.asarray(self.simulator.observations(0))
+        return np.asarray(self.single.simulator.observations(0))
 
     def render(self) -> np.ndarray | None:
-        return self._env.render()
+        return self.single.render()

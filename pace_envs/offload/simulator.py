@@ -13,7 +13,7 @@ from pace_envs.offload import kernels, observation
 from pace_envs.offload.observing import observe_devices
 from pace_envs.offload.settings import OffloadSettings, latency_weight
 from pace_envs.offload.state import StepArrays, allocate
-from pace_envs.simulator import BatchSimulator, Observation
+from pace_envs.simulator import BatchSimulator, DefaultLimit, Observation
 
 DEFAULT_ENERGY_PER_TASK = 0.9
 
@@ -141,7 +141,7 @@ class ConstrainedOffloadSimulator(OffloadSimulator):
     """Offloading with latency as the reward, and energy or missed deadlines as the cost."""
 
     env_methods = ("action_masks",)
-    env_attributes = ("settings", "cost_limit")
+    env_attributes = ("settings", "cost_limit", "deadline", "episode_tasks")
     pace_id = "MEC-Offload-Constrained-v0"
 
     def __init__(self, num_envs: int, cost_limit: float | None = None, deadline: float | None = None, **keywords: Any):
@@ -154,6 +154,6 @@ class ConstrainedOffloadSimulator(OffloadSimulator):
         own = {"cost_limit": cost_limit, "deadline": deadline}
         self._keywords = keywords | {name: value for name, value in own.items() if value is not None}
         self.info["cost"] = self.arrays.cost
-        if cost_limit is None and deadline is None:
-            cost_limit = DEFAULT_ENERGY_PER_TASK * self.state.config["num_tasks"].item()
-        self.cost_limit = None if cost_limit is None else checks.number("cost_limit", cost_limit)
+        self.episode_tasks = self.state.config["num_tasks"].item()
+        default = None if deadline else DefaultLimit(DEFAULT_ENERGY_PER_TASK * self.episode_tasks)
+        self.cost_limit = default if cost_limit is None else checks.number("cost_limit", cost_limit)

@@ -33,7 +33,6 @@ class TurnBasedOffload(AECEnv):
         super().__init__()
         self.merge_context = checks.flag("merge_context", merge_context)
         self.single = cast(OffloadEnv, gym.make("MEC-Offload-MO-v0", **settings).unwrapped)
-        self.spec = self.single.spec
         self.simulator = self.single.simulator
         self.render_mode = self.single.render_mode
         users = self.simulator.settings.num_users

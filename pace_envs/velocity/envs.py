@@ -48,7 +48,8 @@ class VelocityEnv(VelocityCost):
         checks.choice("render_mode", render_mode, [None, *self.metadata["render_modes"]])
         self._make_body = functools.partial(make_body, task, render_mode=render_mode, **render_settings)
         body = self._make_body()
-        super().__init__(body, task.velocity_threshold, task.planar, cost_limit=task.cost_limit)
+        super().__init__(body, task.velocity_threshold, task.planar)
+        self.cost_limit = task.cost_limit
         self.metadata = body.metadata
         self._info_keys = task.info_keys
         self.pace_id, self._keywords, self._task = id_of(robot), settings, task

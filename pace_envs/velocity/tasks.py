@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from pace_envs import checks
+from pace_envs.simulator import DefaultLimit
 
 
 @dataclass(frozen=True)
@@ -45,4 +46,5 @@ def split_settings(robot: str, settings: dict) -> tuple[Task, dict]:
     for name in {"width", "height"} & settings.keys():
         checks.integer(name, settings[name], 1, 8192)
     changes: dict = {name: checks.number(name, settings[name]) for name in _TASK_SETTINGS if name in settings}
+    changes.setdefault("cost_limit", DefaultLimit(TASKS[robot].cost_limit))
     return replace(TASKS[robot], **changes), {name: settings[name] for name in RENDER_SETTINGS if name in settings}

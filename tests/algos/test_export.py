@@ -124,8 +124,8 @@ def test_discrete_sac_exports_on_other_environments_and_from_a_bare_file(tmp_pat
     randomise(model.policy)
     save_policy(model, tmp_path / "taxi")
     with pytest.raises(ValueError, match="--env"):
-        export_onnx(tmp_path / "taxi", tmp_path / "taxi.onnx")
-    export_onnx(tmp_path / "taxi", tmp_path / "taxi.onnx", venv)
+        export_onnx(tmp_path / "taxi", tmp_path / "taxi.onnx", env_kwargs={"is_rainy": True})
+    export_onnx(tmp_path / "taxi", tmp_path / "taxi.onnx")
     seen = venv.reset()
     expected, _ = model.predict(seen, deterministic=True)
     assert runner(tmp_path / "taxi.onnx")(seen)[0].tolist() == expected.tolist()

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from pace_algos.common.files import short_digest
+from pace_algos.families.federated.job import job_and_method
 from pace_algos.federated.datasets import VARIANTS
 from pace_algos.federated.in_process import train_federated
-from pace_algos.federated.job import job_and_method
 from pace_algos.federated.server import NoClientTrained
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.workers import Workers
 
 Options = dict[str, Any]
 

@@ -10,12 +10,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from pace_algos.common.files import short_digest
 from pace_algos.common.vec_env import make_vec_env
 from pace_algos.discrete_sac import DiscreteSAC
-from pace_algos.evaluation.offload_episodes import MO_ID
-from pace_algos.families.offload import SAC_ENVS
-from pace_algos.federated.offloading import OffloadJob
-from pace_algos.federated.sites import Sites
-from pace_algos.jobs.federated import federate
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.families.federated.offloading import OffloadJob
+from pace_algos.families.federated.sites import Sites
+from pace_algos.families.offload import SAC
+from pace_algos.families.offload.episodes import MO_ID
+from pace_algos.federated import train_federated
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.workers import Workers
 
 SEEDS, EPISODES = 3, 100
 _QUICK: dict[str, Any] = {"round_steps": 100, "local_steps": 2, "env_kwargs": {"num_tasks": 10}}
@@ -50,7 +51,7 @@ def _joined(observations: Any) -> dict[str, np.ndarray]:
 
 def train_centrally(steps: int, seed: int, sites: Sites) -> DiscreteSAC:
     """`DiscreteSAC` with its defaults, on equally many transitions from each site."""
-    batches = [make_vec_env(MO_ID, SAC_ENVS // len(sites), **settings) for settings in sites.values()]
+    batches = [make_vec_env(MO_ID, SAC.n_envs // len(sites), **settings) for settings in sites.values()]
     return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
 
 
@@ -74,9 +75,13 @@ def run_one(
         policy, costs = train_centrally(steps, seed, {name: job.site_settings[name] for name in trained_on}).policy, {}
     else:
         own: dict[str, Any] = options | {"sites": {name: job.sites[name] for name in trained_on}, "score_every": rounds}
-        trained = federate(rounds=rounds, seed=seed, out=folder / "run", **own)
-        policy = trained.model.policy()  # type: ignore[operator]
-        costs = {key: trained.history[-1][key] for key in ("uploads", "uplink_bytes")}
+        part = OffloadJob(**own)
+        model, trainers = part.model(seed), {name: part.trainer(index, seed) for index, name in enumerate(part.names)}
+        engine: dict[str, Any] = {"about": {"job": "offload", **part.plan()}, "score_every": rounds, "threads": 1}
+        last = train_federated(model, trainers, rounds, part.default_method, seed=seed, out=folder / "run", **engine)[
+            -1
+        ]
+        policy, costs = model.policy(), {key: last[key] for key in ("uploads", "uplink_bytes")}
     ratios = job.compare(policy, episodes)
     return {"seed": seed, "steps": steps, **costs, "cost_ratio": {name: ratio.mean for name, ratio in ratios.items()}}
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.experiments.federated import images, offloading
+from pace_algos.families.federated.report import plot_costs
 from pace_algos.federated.datasets import load_images
-from pace_algos.federated.report import plot_costs
 from pace_algos.runs.workers import Workers
 
 Row = dict[str, Any]

@@ -1,5 +1,6 @@
 """The tables and plots of `pace reproduce offload`."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -7,40 +8,53 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pace_algos.evaluation.intervals import Estimate
-from pace_algos.evaluation.offload import OffloadResult
-from pace_algos.evaluation.offload_episodes import CONSTRAINED_ID
 from pace_algos.evaluation.report import Report, Table
-from pace_algos.evaluation.returns import MODES, evaluate_cost
-from pace_algos.experiments.offload.runs import POOLED, QUICK, SPECIALISED, Benchmark, Budget
-from pace_algos.families import offload_tables as tables
-from pace_algos.families.offload_tables import Results
-from pace_algos.jobs.training import Run
-from pace_algos.runs.policy_files import load_pretrained
+from pace_algos.evaluation.returns import MODES
+from pace_algos.experiments.offload.budget import QUICK, Budget
+from pace_algos.experiments.offload.runs import POOLED, tasks
+from pace_algos.families.offload import tables
+from pace_algos.families.offload.episodes import CONSTRAINED_ID, Episodes
+from pace_algos.families.offload.scores import OffloadResult
+from pace_algos.families.offload.tables import Results
 from pace_algos.runs.workers import Workers
+from pace_envs.extras import require
 
 SHIPPED, MULTI = "Shipped policy", "Multi-policy Discrete-SAC"
+_PLOTTED = (
+    SHIPPED,
+    MULTI,
+    "Priced greedy",
+    "Greedy",
+    "MaskablePPO",
+    "Pareto Q-learning",
+    "Best random mix",
+    "Shortest queue",
+    "Random",
+)
 
-# Each case is its settings and its number of episodes.
-_OTHER_CASES: dict[str, tuple[dict[str, Any], int]] = {
-    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (2, 6, 9, 10)},
-    **{
-        f"{count} servers, 1,000 tasks": ({"num_edges": count, "max_edges": count, "num_tasks": 1000}, 30)
-        for count in (20, 50)
-    },
-    **{f"Load {load}": ({"num_edges": 6, "load": load}, 500) for load in (0.3, 0.5, 0.8, 1.1, 1.6)},
-    "Bursts (burstiness 4)": ({"num_edges": 6, "burstiness": 4}, 500),
-    **{f"10,000 tasks, load {load}": ({"num_edges": 6, "num_tasks": 10_000, "load": load}, 5) for load in (1.0, 1.1)},
-    "FIFO": ({"num_edges": 6, "discipline": "fifo"}, 500),
-}
-_OFF_GRID_WEIGHTS = (0.01, 0.025, 0.075, 0.15, 0.35, 0.65, 0.95)
-
-
-def _cpu_seconds(run: Run) -> float:
-    return float(run.progress()["cpu_seconds"].iloc[-1])
+Parts = dict[str, dict[str, Any]]
+"""What each task found, by group and name."""
 
 
-def _on_first(result: OffloadResult, count: int) -> OffloadResult:
-    return OffloadResult(result.episodes.first(count), result.greedy.first(count), result.seed)
+def _episodes(kept: dict[str, Any]) -> Episodes:
+    latency = np.array(kept["latency"])
+    weights = np.broadcast_to(np.array(kept["method"]["weights"])[:, None], latency.shape)
+    return Episodes(weights, latency, np.array(kept["energy"]))
+
+
+def _against(kept: dict[str, Any], reference: dict[str, Any], count: int | None = None) -> OffloadResult:
+    """With `reference` in Greedy's place, on the episodes that both played, or on the first `count`."""
+    count = count or kept["method"]["episodes"]
+    return OffloadResult(_episodes(kept).first(count), _episodes(reference).first(count), kept["method"]["seed"])
+
+
+def _one_per_preference(runs: list[dict[str, Any]], greedy: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: [row for run in runs for row in run[key]] for key in ("latency", "energy")} | {
+        "method": greedy["method"]
+    }
+    result, rows = _against(kept, greedy), [run["scores"]["by_weight"][0] for run in runs]
+    scores = {"cost_ratio": vars(result.cost_ratio), "hypervolume": vars(result.hypervolume), "by_weight": rows}
+    return {**kept, "scores": scores, "cpu_seconds": sum(run["cpu_seconds"] for run in runs)}
 
 
 def _method_table(title: str, results: Results, shipped: OffloadResult) -> Table:
@@ -51,10 +65,8 @@ def _method_table(title: str, results: Results, shipped: OffloadResult) -> Table
     return Table(title, ["Method", "Cost ratio", "Above the shipped policy (paired)", "Hypervolume"], rows)
 
 
-def _against_multi_policy(benchmark: Benchmark, runs: dict[str, Run], results: Results) -> Table:
+def _against_multi_policy(seconds: dict[str, float], results: Results) -> Table:
     multi = results[MULTI]
-    seconds = {name: _cpu_seconds(run) for name, run in runs.items()}
-    seconds[MULTI] = sum(map(_cpu_seconds, benchmark.runs("preference").values()))
     rows = []
     for name in seconds:
         gap = Estimate.of(
@@ -65,36 +77,25 @@ def _against_multi_policy(benchmark: Benchmark, runs: dict[str, Run], results: R
     return Table("One network against one per preference", columns, rows)
 
 
-def _transfer_table(benchmark: Benchmark) -> Table:
-    results = {}
-    for name, (settings, episodes) in _OTHER_CASES.items():
-        tasks = max(int(settings.get("num_tasks", 100) * benchmark.budget.task_scale), 5)
-        results[name] = benchmark.shipped(name, {**settings, "num_tasks": tasks}, episodes)
-    results["Weights off the grid"] = benchmark.shipped("off the grid", weights=_OFF_GRID_WEIGHTS)
+def _transfer_table(cases: dict[str, Any]) -> Table:
     rows = []
-    for name, result in results.items():
-        ratio, weight = max(zip((one.mean for one in result.cost_ratio_by_weight), result.weights, strict=True))
-        rows.append(
-            [name, f"{result.cost_ratio:.4f}", f"{ratio:.3f} at w = {weight:g}", str(result.method()["episodes"])]
-        )
+    for name, kept in cases.items():
+        ratio, weight = max((row["cost_ratio"]["mean"], row["weight"]) for row in kept["scores"]["by_weight"])
+        mean = Estimate(**kept["scores"]["cost_ratio"])
+        rows.append([name, f"{mean:.4f}", f"{ratio:.3f} at w = {weight:g}", str(kept["method"]["episodes"])])
     return Table(
         "The shipped policy on other sites and workloads", ["Case", "Cost ratio", "Worst weight", "Episodes"], rows
     )
 
 
-def _generalisation_table(benchmark: Benchmark, default_runs: dict[str, Run]) -> Table:
+def _generalisation_table(parts: Parts) -> Table:
     rows = []
-    for name, settings in SPECIALISED.items():
-        own = benchmark.result(f"specialist, {name}", benchmark.runs("specialist")[name].policy, settings)
-        others = [benchmark.result(f"{run}, {name}", default_runs[run].policy, settings) for run in default_runs]
-        # With the specialist in Greedy's place, the cost ratio is the cost over the specialist's.
-        *defaults, shipped = (
-            OffloadResult(other.episodes, own.episodes, own.seed).cost_ratio
-            for other in (*others, benchmark.shipped(f"for {name}", settings))
-        )
+    for name, own in parts["specialist"].items():
+        defaults = (_against(run["elsewhere"][name], own).cost_ratio for run in parts["default"].values())
         by_seed = ", ".join(f"{100 * (ratio.mean - 1):+.2f}" for ratio in defaults)
+        shipped = _against(parts["shipped for"][name], own).cost_ratio
         error = Estimate(100 * (shipped.mean - 1), shipped.half_width and 100 * shipped.half_width)
-        rows.append([name, f"{own.cost_ratio:.3f}", by_seed, f"{error:.2f}"])
+        rows.append([name, f"{Estimate(**own['scores']['cost_ratio']):.3f}", by_seed, f"{error:.2f}"])
     columns = [
         "Context",
         "Cost ratio of a policy trained on it",
@@ -110,20 +111,18 @@ def _by_weight_table(results: Results) -> Table:
     return Table("Cost ratio by the weight on latency", ["Method", *(f"{weight:g}" for weight in weights)], rows)
 
 
-def _constrained_table(benchmark: Benchmark, greedy: OffloadResult) -> Table:
+def _constrained_table(policies: dict[str, Any], greedy: OffloadResult) -> Table:
     limit, tasks = 90, 100
-    runs = benchmark.runs("constrained")
-    policies = {name: run.policy() for name, run in runs.items()} | {"Shipped PCPO": load_pretrained(CONSTRAINED_ID)}
-
-    def measure(policy: Any, deterministic: bool) -> list[str]:
-        options = {"episodes": 3 * benchmark.budget.episodes, "seed": benchmark.seed, "deterministic": deterministic}
-        result = evaluate_cost(policy, CONSTRAINED_ID, **options)  # type: ignore[arg-type]
-        return [f"{Estimate.of(-result.returns / tasks):.3f}", f"{result.mean_cost:.1f}"]
-
     rows = [
-        [name, mode, *measure(policy, deterministic), f"{_cpu_seconds(runs[name]):.0f}" if name in runs else ""]
-        for name, policy in policies.items()
-        for mode, deterministic in MODES.items()
+        [
+            name,
+            mode,
+            f"{Estimate(**found[mode]['latency']):.3f}",
+            f"{Estimate(**found[mode]['cost']):.1f}",
+            f"{found['cpu_seconds']:.0f}" if "cpu_seconds" in found else "",
+        ]
+        for name, found in policies.items()
+        for mode in MODES
     ]
     latency, energy = greedy.points.T
     shares = (limit / tasks - energy[:, None]) / np.where(energy > energy[:, None], energy - energy[:, None], np.nan)
@@ -133,13 +132,13 @@ def _constrained_table(benchmark: Benchmark, greedy: OffloadResult) -> Table:
     return Table(f"{CONSTRAINED_ID}, limit {limit}", columns, rows)
 
 
-def _by_preference_figure(results: Results) -> Figure:
+def _by_preference_figure(scores: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     panels = figure.subplots(1, 3)
-    for name, result in results.items():
+    for name, own in scores.items():
         for axes, key in zip(panels, ("latency", "energy", "cost_ratio"), strict=True):
-            means, widths = zip(*((row[key].mean, row[key].half_width or 0) for row in result.by_weight), strict=True)
-            axes.errorbar(result.weights, means, widths, marker="o", markersize=3, label=name)
+            points = [(row["weight"], row[key]["mean"], row[key]["half_width"] or 0) for row in own["by_weight"]]
+            axes.errorbar(*np.transpose(points), marker="o", markersize=3, label=name)
     for axes, label in zip(panels, ("Mean latency, T0", "Mean energy, E0", "Cost ratio to Greedy"), strict=True):
         axes.set(xlabel="Weight on latency", ylabel=label)
         axes.grid(alpha=0.3)
@@ -165,63 +164,57 @@ def _curves_figure(curves: dict[str, Any]) -> Figure:
 
 def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_bar: bool) -> Report:
     """Run what `out` does not hold yet, and report on all of it."""
-    benchmark = Benchmark(out, seed, QUICK if quick else Budget())
-    workers.run(benchmark.tasks(), progress_bar)
-    return report(benchmark)
+    require("pymoo", "baselines")
+    budget = QUICK if quick else Budget()
+    named, parts = tasks(out, budget, seed), defaultdict[str, dict[str, Any]](dict)
+    for (group, name), found in zip(named, workers.run(list(named.values()), progress_bar), strict=True):
+        parts[group][name] = found
+    return _report(parts, budget)
 
 
-def report(benchmark: Benchmark) -> Report:
-    runs, ablation_runs, shipped = benchmark.runs("default"), benchmark.runs("ablation"), benchmark.shipped()
-    ours = {name: benchmark.result(name, run.policy) for name, run in runs.items()}
-    ablations = {name: benchmark.result(name, run.policy) for name, run in ablation_runs.items()}
-    # A head that cannot tell servers apart spreads its tasks only by chance.
-    sampled = f"{POOLED}, stochastic actions"
-    ablations[sampled] = benchmark.result(sampled, ablation_runs[POOLED].policy, deterministic=False)
-    online = {SHIPPED: shipped, **ours, MULTI: benchmark.multi_policy(), **benchmark.online_baselines()}
-    hindsight = benchmark.hindsight_baselines()
-    few = benchmark.budget.hindsight_episodes
-    shipped_on_few, setting = _on_first(shipped, few), tables.describe(benchmark.evaluator().checked, shipped)
-    all_tables = [
-        _method_table(f"Online methods: {setting}; 95% intervals", online, shipped),
-        _method_table(
-            f"Methods that see future arrivals, on the first {few} episodes",
-            {SHIPPED: shipped_on_few, **hindsight},
-            shipped_on_few,
-        ),
-        _by_weight_table({name: online[name] for name in (SHIPPED, MULTI, "Priced greedy")}),
-        _against_multi_policy(benchmark, runs, online),
-        _method_table("Ablations", ours | ablations, shipped),
-        _transfer_table(benchmark),
-        _generalisation_table(benchmark, runs),
-        _constrained_table(benchmark, online["Greedy"]),
-    ]
-    plotted = {
-        name: online[name]
-        for name in (
-            SHIPPED,
-            MULTI,
-            "Priced greedy",
-            "Greedy",
-            "MaskablePPO",
-            "Pareto Q-learning",
-            "Best random mix",
-            "Shortest queue",
-            "Random",
-        )
+def _report(parts: Parts, budget: Budget) -> Report:
+    rules, runs, shipped = parts["rules"]["Rules"], parts["default"], parts["shipped"]["standard"]
+    greedy, few = rules["Greedy"], budget.hindsight_episodes
+    others = sorted((parts["tuned"] | rules).items(), key=lambda entry: entry[1]["scores"]["cost_ratio"]["mean"])
+    online = {
+        SHIPPED: shipped,
+        **runs,
+        MULTI: _one_per_preference(list(parts["preference"].values()), greedy),
+        **dict(others),
     }
-    curves = {name: benchmark.curve(name) for name in (*runs, *ablation_runs, "MaskablePPO")}
+    ablations = {**parts["ablation"], f"{POOLED}, stochastic actions": parts["ablation"][POOLED]["stochastic"]}
+    results = {name: _against(kept, greedy) for name, kept in (online | ablations).items()}
+    hindsight = {name: _against(kept, greedy, few) for name, kept in ({SHIPPED: shipped} | parts["hindsight"]).items()}
+    setting = f"6 edge servers, {budget.episodes:,} episodes of {shipped['method']['tasks_per_episode']} tasks"
+
+    def only(*names: str) -> Results:
+        return {name: results[name] for name in names}
+
+    all_tables = [
+        _method_table(f"Online methods: {setting}; 95% intervals", only(*online), results[SHIPPED]),
+        _method_table(f"Methods that see future arrivals, on the first {few} episodes", hindsight, hindsight[SHIPPED]),
+        _by_weight_table(only(SHIPPED, MULTI, "Priced greedy")),
+        _against_multi_policy({name: online[name]["cpu_seconds"] for name in (*runs, MULTI)}, results),
+        _method_table("Ablations", only(*runs, *ablations), results[SHIPPED]),
+        _transfer_table(parts["shipped on"]),
+        _generalisation_table(parts),
+        _constrained_table(
+            {**parts["constrained"], "Shipped PCPO": parts["shipped"]["constrained"]}, results["Greedy"]
+        ),
+    ]
+    curves = {name: kept["curve"] for name, kept in (online | ablations).items() if "curve" in kept}
     data = {
-        "method": shipped.method(),
-        "budget": benchmark.budget,
+        "method": shipped["method"],
+        "budget": budget,
         "tables": all_tables,
-        "results": {name: result.scores() for name, result in (online | ablations).items()},
-        "results_in_hindsight": {name: result.scores() for name, result in hindsight.items()},
+        "results": {name: kept["scores"] for name, kept in (online | ablations).items()},
+        "results_in_hindsight": {name: kept["scores"] for name, kept in parts["hindsight"].items()},
         "curves": curves,
-        "tuning": benchmark.tuning(),
+        "tuning": {name: kept["tuning"] for name, kept in (online | parts["hindsight"]).items() if "tuning" in kept},
     }
     figures = {
-        "pareto": tables.pareto_figure(plotted, setting),
-        "by-preference": _by_preference_figure(dict(list(plotted.items())[:4])),
+        "pareto": tables.pareto_figure(only(*_PLOTTED), setting),
+        "by-preference": _by_preference_figure({name: online[name]["scores"] for name in _PLOTTED[:4]}),
         "learning-curves": _curves_figure(curves),
     }
     return Report(all_tables, data, figures)

@@ -1,36 +1,23 @@
-"""The runs of `pace reproduce offload`. Each is done once, and kept in a folder of its own."""
+"""The parts of `pace reproduce offload`. Each is a task with a folder of its own, and none needs another."""
 
-import dataclasses
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
-import torch
-from sb3_contrib import MaskablePPO
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.utils import LinearSchedule
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.intervals import Estimate
+from pace_algos.evaluation.returns import MODES, evaluate_cost
+from pace_algos.experiments.offload.budget import QUICK, Budget
+from pace_algos.experiments.offload.rivals import STANDARD, Curve, Rivals, tuning_scorer
+from pace_algos.families.offload import BY_PREFERENCE
+from pace_algos.families.offload.episodes import CONSTRAINED_ID, MO_ID
+from pace_algos.families.offload.scorer import OffloadScorer
+from pace_algos.families.offload.scores import OffloadResult
+from pace_algos.families.plans import plan_run
+from pace_algos.runs.policy_files import read_description
+from pace_algos.runs.shipped import SHIPPED_FOLDER, load_pretrained
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.training import carry_out
 
-from pace_algos.baselines import offload_hindsight as hindsight
-from pace_algos.baselines.offload import Greedy
-from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
-from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
-from pace_algos.common.files import atomic_path, read_json, reading, stored, write_json
-from pace_algos.common.vec_env import make_vec_env
-from pace_algos.evaluation.offload import STANDARD_WEIGHTS, Evaluator, OffloadResult
-from pace_algos.evaluation.offload_episodes import CONSTRAINED_ID, MO_ID, Episodes, Trial, play
-from pace_algos.families.offload import CONSTRAINED_STEPS, SAC_STEPS, simple_baselines
-from pace_algos.jobs.training import Run, train
-from pace_algos.runs.policy_files import SHIPPED_FOLDER, load_pretrained
-from pace_algos.runs.workers import Task
-from pace_algos.seeds import TUNING_SEED, training_seed
-from pace_envs.extras import require
-
-STANDARD: dict[str, Any] = {"num_edges": 6}
 RUN_SEEDS = 3
 POOLED = "Pooled head, no greedy start"
 SPECIALISED: dict[str, dict[str, Any]] = {
@@ -44,312 +31,148 @@ _ABLATIONS = {
     "No greedy start": {"greedy_start": False},
     "No histogram": {"histogram": False},
 }
-_CURVE_POINTS = 10
+# Each case is its settings and its number of episodes.
+OTHER_CASES: dict[str, tuple[dict[str, Any], int]] = {
+    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (2, 6, 9, 10)},
+    **{
+        f"{count} servers, 1,000 tasks": ({"num_edges": count, "max_edges": count, "num_tasks": 1000}, 30)
+        for count in (20, 50)
+    },
+    **{f"Load {load}": ({"num_edges": 6, "load": load}, 500) for load in (0.3, 0.5, 0.8, 1.1, 1.6)},
+    "Bursts (burstiness 4)": ({"num_edges": 6, "burstiness": 4}, 500),
+    **{f"10,000 tasks, load {load}": ({"num_edges": 6, "num_tasks": 10_000, "load": load}, 5) for load in (1.0, 1.1)},
+    "FIFO": ({"num_edges": 6, "discipline": "fifo"}, 500),
+}
+_OFF_GRID_WEIGHTS = (0.01, 0.025, 0.075, 0.15, 0.35, 0.65, 0.95)
 
 
-@dataclass(frozen=True)
-class Budget:
-    """How much each part gets. Steps are transitions."""
-
-    weights: tuple[float, ...] = STANDARD_WEIGHTS
-    episodes: int = 1000
-    hindsight_episodes: int = 20
-    tuning_episodes: int = 200
-    curve_episodes: int = 40
-    sac_steps: int = SAC_STEPS
-    steps_per_preference: int = SAC_STEPS // 2
-    ppo_steps: int = 6_000_000
-    constrained_steps: int = CONSTRAINED_STEPS
-    bandit_steps: int = 100_000
-    table_steps: int = 1_000_000
-    price_evaluations: int = 80
-    mix_steps: int = 20
-    annealing_moves: int = 10_000
-    long_annealing_moves: int = 200_000
-    generations: int = 200
-    task_scale: float = 1.0
+def _scorer(
+    budget: Budget, seed: int, settings: Any = STANDARD, episodes: int | None = None, weights: Any = None
+) -> OffloadScorer:
+    count = min(episodes or budget.episodes, budget.episodes)
+    return OffloadScorer(Arena(MO_ID, settings), count, seed, weights or budget.weights)
 
 
-QUICK = Budget(
-    weights=(0.1, 0.9),
-    episodes=3,
-    hindsight_episodes=1,
-    tuning_episodes=3,
-    curve_episodes=2,
-    sac_steps=1024,
-    steps_per_preference=1024,
-    ppo_steps=512,
-    constrained_steps=512,
-    bandit_steps=256,
-    table_steps=256,
-    price_evaluations=6,
-    mix_steps=1,
-    annealing_moves=100,
-    long_annealing_moves=300,
-    generations=2,
-    task_scale=0.01,
-)
+def _kept(result: OffloadResult) -> dict[str, Any]:
+    """The scores, and what paired comparisons need of each episode."""
+    episodes = {name: getattr(result.episodes, name) for name in ("latency", "energy")}
+    return {"scores": result.scores(), "method": result.method(), **episodes}
 
 
-class _Curve(BaseCallback):
-    """Measures the cost ratio on tuning episodes at intervals, into a file that outlasts interruptions."""
-
-    def __init__(self, evaluator: Evaluator, steps: int, file: Path):
-        super().__init__()
-        self.evaluator, self.interval, self.file = evaluator, max(steps // _CURVE_POINTS, 1), file
-        self.points: list[Any] = read_json(file)["points"] if file.exists() else []
-
-    def _on_training_start(self) -> None:
-        self.points = [point for point in self.points if point[0] < self.num_timesteps]
-        self._measure()
-
-    def _on_step(self) -> bool:
-        if self.num_timesteps // self.interval > self.points[-1][0] // self.interval:
-            self._measure()
-        return True
-
-    def _measure(self) -> None:
-        self.points.append((self.num_timesteps, self.evaluator(self.model).cost_ratio.mean))
-        write_json(self.file, {"points": self.points})
-
-
-def _slug(name: str) -> str:
-    return "".join(character if character.isalnum() or character == "." else "-" for character in name.lower())
-
-
-def _perform(folder: Path, name: str, seed: int, budget: Budget) -> None:
-    Benchmark(folder.parent, seed, budget).parts()[name]()
-
-
-class Benchmark:
-    """Trains, tunes and evaluates. `seed` picks the evaluation episodes and a block of run seeds."""
-
-    def __init__(self, out: Path, seed: int, budget: Budget):
-        require("pymoo", "baselines")
-        self.out, self.seed, self.budget = out, seed, budget
-        self.shipped_id = read_json(SHIPPED_FOLDER / f"{MO_ID}.json")["sha256"][:8]
-        self.weights = self.budget.weights
-        self.run_seeds = range(seed * RUN_SEEDS, seed * RUN_SEEDS + (1 if budget == QUICK else RUN_SEEDS))
-        self.trial = Trial(STANDARD, self.budget.tuning_episodes)
-        self.curve_evaluator = Evaluator(STANDARD, self.budget.curve_episodes, TUNING_SEED, self.weights)
-        self._evaluators: dict[str, Evaluator] = {}
-
-    def parts(self) -> dict[str, Callable[[], Any]]:
-        """The long jobs, none of which needs another. Each keeps its files in the folder of its name."""
-        plans = {name: plan for group in self._run_plans().values() for name, plan in group.items()}
-        return {
-            **{name: partial(self.result, name, maker) for name, maker in self._tuned_baselines().items()},
-            **{name: partial(self._searched, name, *search) for name, search in self._searches().items()},
-            **{name: partial(self._run, name, **plan) for name, plan in plans.items()},
-        }
-
-    def tasks(self) -> list[Task]:
-        common = {"seed": self.seed, "budget": self.budget}
-        return [Task(self.out / _slug(name), _perform, {"name": name, **common}) for name in self.parts()]
-
-    def _file(self, name: str, file: str) -> Path:
-        return self.out / _slug(name) / file
-
-    def episodes(self, name: str, compute: Callable[[], Episodes]) -> Episodes:
-        """The episodes kept under `name`, played first if need be."""
-        file = self._file(name, "episodes.npz")
-        if not file.exists():
-            played = compute()
-            with atomic_path(file) as written:
-                np.savez(written, **dataclasses.asdict(played))
-        with reading(file), np.load(file) as arrays:
-            return Episodes(**{**arrays, "invalid_actions": int(arrays["invalid_actions"])})
-
-    def result(
-        self,
-        name: str,
-        policy_for: Callable[[Any], Any],
-        settings: dict[str, Any] = STANDARD,
-        episodes: int | None = None,
-        weights: tuple[float, ...] | None = None,
-        deterministic: bool = True,
-    ) -> OffloadResult:
-        """The score of the policy that `policy_for(env)` gives. `name` must tell the case from all others."""
-        evaluator = self.evaluator(settings, episodes, weights)
-        played = self.episodes(name, lambda: evaluator(policy_for(evaluator.env), deterministic).episodes)
-        return evaluator.score(played, deterministic)
-
-    def evaluator(
-        self, settings: dict[str, Any] = STANDARD, episodes: int | None = None, weights: Any = None
-    ) -> Evaluator:
-        arguments = (
-            settings,
-            min(episodes or self.budget.episodes, self.budget.episodes),
-            self.seed,
-            weights or self.weights,
+def _under_budget(policy: Any, budget: Budget, seed: int) -> dict[str, Any]:
+    figures = {}
+    for mode, deterministic in MODES.items():
+        result = evaluate_cost(
+            policy, CONSTRAINED_ID, episodes=3 * budget.episodes, seed=seed, deterministic=deterministic
         )
-        if repr(arguments) not in self._evaluators:
-            self._evaluators[repr(arguments)] = Evaluator(*arguments)
-        return self._evaluators[repr(arguments)]
+        figures[mode] = {"latency": Estimate.of(-result.returns / result.lengths), "cost": result.mean_cost}
+    return figures
 
-    def _run(
-        self, name: str, seed: int | None = None, steps: int | None = None, curve: bool = False, **options: Any
-    ) -> Run:
-        """A run that is `pace train`'s default but for the given options."""
-        steps = steps or self.budget.sac_steps
-        callback = _Curve(self.curve_evaluator, steps, self._file(name, "curve.json")) if curve else None
-        seed = self.run_seeds[0] if seed is None else seed
-        env_id = options.pop("env_id", MO_ID)
-        if self.budget == QUICK and env_id == MO_ID:
-            options["hyperparameters"] = {**options.get("hyperparameters", {}), "learning_starts": 0}
-        return train(env_id, steps=steps, seed=seed, out=self._file(name, "run"), callback=callback, **options)
 
-    def _run_plans(self) -> dict[str, dict[str, dict[str, Any]]]:
-        budget, seeds = self.budget, self.run_seeds
-        constrained = {"steps": budget.constrained_steps, "env_id": CONSTRAINED_ID}
-        return {
-            "constrained": {f"PCPO, seed {seed}": {"seed": seed, **constrained} for seed in seeds},
-            "default": {f"Discrete-SAC, seed {seed}": {"seed": seed, "curve": True} for seed in seeds},
-            "ablation": {
-                name: {"curve": True, "hyperparameters": {"policy_kwargs": change}}
-                for name, change in _ABLATIONS.items()
+def _learned(folder: Path, budget: Budget, seed: int, group: str, run: dict[str, Any]) -> dict[str, Any]:
+    """A run that is `pace train`'s default but for `run`, and its scores where its group needs them."""
+    env_id = CONSTRAINED_ID if group == "constrained" else MO_ID
+    if budget == QUICK and env_id == MO_ID:
+        run = {**run, "hyperparameters": {**run.get("hyperparameters", {}), "learning_starts": 0}}
+    curve = (
+        Curve(tuning_scorer(budget), run["steps"], folder / "curve.json") if group in ("default", "ablation") else None
+    )
+    trained = carry_out(plan_run(env_id, **run), folder / "run", curve)
+    policy, found = trained.policy(), {"cpu_seconds": trained.progress()["cpu_seconds"].iloc[-1]}
+    if group == "constrained":
+        return found | _under_budget(policy, budget, seed)
+    if group == "specialist":
+        return found | _kept(_scorer(budget, seed, run["env_kwargs"])(policy))
+    if curve is None:
+        return found | _kept(_scorer(budget, seed, weights=[run["env_kwargs"]["preference"]])(policy))
+    scorer = _scorer(budget, seed)
+    if group == "default":
+        found["elsewhere"] = {name: _kept(_scorer(budget, seed, site)(policy)) for name, site in SPECIALISED.items()}
+    elif policy.portable_settings()["pooled_head"]:  # type: ignore[operator]
+        # A head that cannot tell servers apart spreads its tasks only by chance.
+        found["stochastic"] = _kept(scorer(policy, deterministic=False))
+    return found | _kept(scorer(policy)) | {"curve": curve.points}
+
+
+def _rival(folder: Path, budget: Budget, seed: int, method: str, arguments: list[Any]) -> dict[str, Any]:
+    rivals, scorer = Rivals(budget, seed, seed * RUN_SEEDS, folder), _scorer(budget, seed)
+    found = getattr(rivals, method)(*arguments)
+    return _kept(scorer(found) if hasattr(found, "predict") else scorer.score(found)) | rivals.notes
+
+
+def _rules(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
+    scorer = _scorer(budget, seed)
+    return {name: _kept(scorer(rule)) for name, rule in BY_PREFERENCE.baselines(scorer.arena, seed).items()}
+
+
+def _shipped(_: Path, budget: Budget, seed: int, **case: Any) -> dict[str, Any]:
+    scorer = _scorer(budget, seed, **case)
+    return _kept(scorer(load_pretrained(scorer.arena.env)))
+
+
+def _shipped_under_budget(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
+    return _under_budget(load_pretrained(CONSTRAINED_ID), budget, seed)
+
+
+def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str, Any]]]]:
+    """By group and name, a function and its own arguments. The long ones come first."""
+    run_seeds = range(seed * RUN_SEEDS, seed * RUN_SEEDS + (1 if budget == QUICK else RUN_SEEDS))
+    runs: dict[str, dict[str, dict[str, Any]]] = {
+        "constrained": {f"PCPO, seed {one}": {"seed": one, "steps": budget.constrained_steps} for one in run_seeds},
+        "default": {f"Discrete-SAC, seed {one}": {"seed": one} for one in run_seeds},
+        "ablation": {name: {"hyperparameters": {"policy_kwargs": change}} for name, change in _ABLATIONS.items()},
+        "specialist": {name: {"env_kwargs": settings} for name, settings in SPECIALISED.items()},
+        "preference": {
+            f"Preference {weight}": {"steps": budget.steps_per_preference, "env_kwargs": {"preference": weight}}
+            for weight in budget.weights
+        },
+    }
+
+    def rival(method: str, *arguments: Any) -> tuple[Any, dict[str, Any]]:
+        return _rival, {"method": method, "arguments": arguments}
+
+    def scaled(site: dict[str, Any]) -> dict[str, Any]:
+        return {**site, "num_tasks": max(int(site.get("num_tasks", 100) * budget.task_scale), 5)}
+
+    usual = {"seed": run_seeds[0], "steps": budget.sac_steps}
+    return {
+        "tuned": {
+            "MaskablePPO": rival("maskable_ppo"),
+            "Priced greedy": rival("priced_greedy"),
+            "LinUCB": rival("linucb"),
+            "Pareto Q-learning": rival("pareto_q"),
+            "Best random mix": rival("random_mix"),
+        },
+        "hindsight": {
+            **{
+                f"Annealing, {n:,} moves": rival("annealing", n)
+                for n in (budget.long_annealing_moves, budget.annealing_moves)
             },
-            "specialist": {name: {"env_kwargs": settings} for name, settings in SPECIALISED.items()},
-            "preference": {
-                f"Preference {weight}": {"steps": budget.steps_per_preference, "env_kwargs": {"preference": weight}}
-                for weight in self.weights
-            },
-        }
+            "NSGA-II": rival("nsga2"),
+        },
+        **{
+            group: {name: (_learned, {"group": group, "run": usual | run}) for name, run in named.items()}
+            for group, named in runs.items()
+        },
+        "rules": {"Rules": (_rules, {})},
+        "shipped": {"standard": (_shipped, {}), "constrained": (_shipped_under_budget, {})},
+        "shipped for": {name: (_shipped, {"settings": site}) for name, site in SPECIALISED.items()},
+        "shipped on": {
+            **{name: (_shipped, {"settings": scaled(site), "episodes": n}) for name, (site, n) in OTHER_CASES.items()},
+            "Weights off the grid": (_shipped, {"weights": _OFF_GRID_WEIGHTS}),
+        },
+    }
 
-    def runs(self, group: str) -> dict[str, Run]:
-        """The finished runs of "default", "ablation", "specialist", "preference" or "constrained", by name."""
-        return {name: Run(self._file(name, "run")) for name in self._run_plans()[group]}
 
-    def curve(self, name: str) -> list[tuple[int, float]]:
-        return read_json(self._file(name, "curve.json"), "points")["points"]
-
-    def multi_policy(self) -> OffloadResult:
-        """One Discrete-SAC network for each weight, trained on the same sites as the single one."""
-
-        def each_at_its_weight() -> Episodes:
-            runs = zip(self.runs("preference").values(), self.weights, strict=True)
-            count = self.budget.episodes
-            return Episodes.joined([play(run.policy(), MO_ID, STANDARD, [w], count, self.seed) for run, w in runs])
-
-        return self.evaluator().score(self.episodes("multi-policy", each_at_its_weight))
-
-    def _best(self, name: str, candidates: list[Any], tuning_cost: Callable[[Any], float]) -> Any:
-        """The candidate with the lowest cost on tuning episodes. All their costs are kept."""
-        costs = stored(self._file(name, "tuning.json"), lambda: [(one, tuning_cost(one)) for one in candidates])
-        return min(costs, key=lambda entry: entry[1])[0]
-
-    def _tuning_ratio(self, policy: Any) -> float:
-        return self.curve_evaluator(policy).cost_ratio.mean
-
-    def _linucb(self, _: Any) -> LinUCB:
-        def learned(exploration: float) -> LinUCB:
-            envs = gym.make_vec(MO_ID, 64, **STANDARD)
-            return LinUCB(envs, exploration).learn(envs, self.budget.bandit_steps, self.run_seeds[0])
-
-        return learned(self._best("LinUCB", [0.1, 1.0, 10.0], lambda value: self._tuning_ratio(learned(value))))
-
-    def _pareto_q(self, _: Any) -> ParetoQ:
-        def learned(settings: list[float], share: float = 1.0) -> ParetoQ:
-            envs = gym.make_vec(MO_ID, 256, **STANDARD)
-            return ParetoQ(envs, self.weights, *settings).learn(
-                envs, int(share * self.budget.table_steps), self.run_seeds[0]
+def tasks(out: Path, budget: Budget, seed: int) -> dict[tuple[str, str], Task]:
+    """By group and name. `seed` picks the evaluation episodes and a block of run seeds."""
+    shipped = "".join(read_description(SHIPPED_FOLDER / env_id)["sha256"][:4] for env_id in (MO_ID, CONSTRAINED_ID))
+    found = {}
+    for group, parts in _parts(budget, seed).items():
+        for name, (function, arguments) in parts.items():
+            label = f"{group} {name} {shipped}" if group.startswith("shipped") else name
+            folder = "".join(letter if letter.isalnum() or letter == "." else "-" for letter in label.lower())
+            found[group, name] = Task(
+                out / folder, function, {"budget": budget, "seed": seed, **arguments}, outcome="scores"
             )
-
-        grid = [[gamma, exploration] for gamma in (0.0, 0.5, 0.8, 0.9) for exploration in (0.1, 0.3)]
-        return learned(
-            self._best("Pareto Q-learning", grid, lambda settings: self._tuning_ratio(learned(settings))), share=4
-        )
-
-    def _priced_greedy(self, env: Any) -> PricedGreedy:
-        def tune() -> np.ndarray:
-            return PricedGreedy.tuned(self.trial, self.weights, self.budget.price_evaluations).prices
-
-        return PricedGreedy(env, self.weights, stored(self._file("Priced greedy", "tuning.json"), tune))
-
-    def _maskable_ppo(self, _: Any) -> MaskablePPO:
-        def learned(settings: dict[str, float], steps: int, callback: BaseCallback | None = None) -> MaskablePPO:
-            venv = make_vec_env(MO_ID, min(256, steps // 8), **STANDARD)
-            n_steps = min(32, max(steps // venv.num_envs, 2))
-            model = MaskablePPO(
-                "MultiInputPolicy",
-                venv,
-                LinearSchedule(settings["learning_rate"], 0.0, 1.0),
-                n_steps=n_steps,
-                batch_size=min(1024, n_steps * venv.num_envs),
-                n_epochs=3,
-                gamma=settings["gamma"],
-                gae_lambda=settings["gae_lambda"],
-                policy_kwargs={"net_arch": [128, 128], "activation_fn": torch.nn.ReLU},
-                seed=self.run_seeds[0],
-                device="cpu",
-            )
-            venv.seed(training_seed(self.run_seeds[0]))
-            return model.learn(steps, callback)
-
-        steps = self.budget.ppo_steps
-        grid = [
-            {"learning_rate": rate, "gamma": gamma, "gae_lambda": smoothing}
-            for rate in (1e-3, 3e-3)
-            for gamma, smoothing in ((0.5, 0.5), (0.9, 0.7))
-        ]
-        best = self._best("MaskablePPO", grid, lambda settings: self._tuning_ratio(learned(settings, steps // 10)))
-        start = time.process_time()
-        model = learned(best, steps, _Curve(self.curve_evaluator, steps, self._file("MaskablePPO", "curve.json")))
-        write_json(self._file("MaskablePPO", "tuning-seconds.json"), {"result": time.process_time() - start})
-        return model
-
-    def _tuned_baselines(self) -> dict[str, Callable[[Any], Any]]:
-        return {
-            "MaskablePPO": self._maskable_ppo,
-            "Priced greedy": self._priced_greedy,
-            "LinUCB": self._linucb,
-            "Pareto Q-learning": self._pareto_q,
-            "Best random mix": lambda _: RandomMix.tuned(self.trial, self.weights, self.budget.mix_steps),
-        }
-
-    def online_baselines(self) -> dict[str, OffloadResult]:
-        """Every method that, like ours, sees only the present."""
-        results = {name: self.result(name, maker) for name, maker in self._tuned_baselines().items()}
-        results["Greedy"] = self.result("Greedy", Greedy)
-        for name, rule in simple_baselines(self.evaluator().env, self.seed).items():
-            results[name] = self.result(name, lambda _, rule=rule: rule)  # type: ignore[misc]
-        return dict(sorted(results.items(), key=lambda entry: entry[1].cost_ratio.mean))
-
-    def _searches(self) -> dict[str, tuple[Callable[[float], Any], list[float]]]:
-        """For each search, what makes its planner from a setting, and the settings to try."""
-        budget = self.budget
-
-        def annealing(moves: int) -> tuple[Callable[[float], Any], list[float]]:
-            return lambda temperature: hindsight.annealing(moves, temperature, self.seed), [0.1, 0.3, 0.6, 1.2]
-
-        return {
-            f"Annealing, {budget.long_annealing_moves:,} moves": annealing(budget.long_annealing_moves),
-            f"Annealing, {budget.annealing_moves:,} moves": annealing(budget.annealing_moves),
-            "NSGA-II": (
-                lambda value: hindsight.nsga2(budget.generations, mutations=value, seed=self.seed),
-                [0.5, 1.0, 2.0],
-            ),
-        }
-
-    def _searched(self, name: str, planner_with: Callable[[float], Any], candidates: list[float]) -> OffloadResult:
-        def tuning_ratio(value: float) -> float:
-            played = hindsight.play_in_hindsight(planner_with(value), STANDARD, self.weights, 2, TUNING_SEED)
-            return self.curve_evaluator.score(played).cost_ratio.mean
-
-        def search() -> Episodes:
-            planner, count = planner_with(self._best(name, candidates, tuning_ratio)), self.budget.hindsight_episodes
-            return hindsight.play_in_hindsight(planner, STANDARD, self.weights, count, self.seed)
-
-        return self.evaluator().score(self.episodes(name, search))
-
-    def hindsight_baselines(self) -> dict[str, OffloadResult]:
-        """The searches that know every future arrival, on the first few episodes."""
-        return {name: self._searched(name, *search) for name, search in self._searches().items()}
-
-    def shipped(self, name: str = "standard", *case: Any, **options: Any) -> OffloadResult:
-        return self.result(f"shipped {self.shipped_id}, {name}", load_pretrained, *case, **options)
-
-    def tuning(self) -> dict[str, Any]:
-        """What each baseline's tuning tried and found."""
-        files = sorted(self.out.glob("*/tuning*.json"))
-        return {f"{file.parent.name} {file.stem}": read_json(file, "result")["result"] for file in files}
+    return found

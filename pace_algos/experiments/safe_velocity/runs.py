@@ -1,6 +1,7 @@
 """The runs behind `pace reproduce safe-velocity`."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from pace_algos.evaluation.report import Report
-from pace_algos.evaluation.returns import cost_report
+from pace_algos.evaluation.returns import EPISODES, MODES, evaluate_cost
 from pace_algos.experiments.safe_velocity.report import report
-from pace_algos.families.velocity import EPISODES
-from pace_algos.jobs.training import train
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.families.plans import plan_run
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.training import carry_out
+from pace_algos.runs.workers import Workers
 
 WINDOW_STEPS = 50_000
 """Training is summarised in windows of this many steps: about 50 episodes, enough to stand for an expectation."""
@@ -112,9 +114,10 @@ def summarize_training(progress: pd.DataFrame) -> dict[str, Any]:
 
 def _run(folder: Path, robot: str, episodes: int, **plan: Any) -> dict[str, Any]:
     env_id = f"Safe-{robot}-Velocity-v0"
-    trained = train(env_id, out=folder, **plan)
-    measured = cost_report({"final": trained.policy()}, env_id, episodes=episodes, env_kwargs=plan["env_kwargs"])
-    return {"seed": plan["seed"], **measured.data["policies"]["final"], **summarize_training(trained.progress())}
+    run = carry_out(plan_run(env_id, **plan), folder)
+    measure = partial(evaluate_cost, run.policy(), env_id, episodes=episodes, env_kwargs=plan["env_kwargs"])
+    measured = {mode: measure(deterministic=deterministic).summary() for mode, deterministic in MODES.items()}
+    return {"seed": plan["seed"], **measured, **summarize_training(run.progress())}
 
 
 def task_of(experiment: Experiment, seed: int, out: Path) -> Task:

@@ -9,7 +9,9 @@ from pace_algos import Greedy, RandomLegal, ShortestQueue, SingleTier, evaluate
 from pace_algos.baselines import offload_hindsight as hindsight
 from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
 from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
-from pace_algos.evaluation.offload_episodes import Trial
+from pace_algos.evaluation.arena import Arena
+from pace_algos.experiments.offload.rivals import play_in_hindsight
+from pace_algos.families.offload.episodes import Trial
 from pace_algos.seeds import evaluation_seed
 from pace_envs.offload import task_records
 
@@ -53,7 +55,7 @@ def test_prices_move_a_task_once_they_outweigh_the_gap():
 
 
 def test_tuned_prices_beat_greedy_on_other_episodes():
-    policy = PricedGreedy.tuned(Trial({"num_edges": 6}, 50), [0.5], evaluations=25)
+    policy = PricedGreedy.tuned(Trial(Arena(MO, {"num_edges": 6}), 50), [0.5], evaluations=25)
     assert evaluate(policy, MO, episodes=100, weights=[0.5], env_kwargs={"num_edges": 6}).cost_ratio.mean < 0.96
 
 
@@ -75,7 +77,7 @@ def test_uniform_actions_match_the_reference_values():
     [
         lambda envs: LinUCB(envs).learn(envs, 3000),
         lambda envs: ParetoQ(envs, [0.0, 0.5, 1.0], gamma=0.3).learn(envs, 40_000),
-        lambda envs: RandomMix.tuned(Trial(IDLE_SITE, 5), [0.0, 0.5, 1.0], steps=2),
+        lambda envs: RandomMix.tuned(Trial(Arena(MO, IDLE_SITE), 5), [0.0, 0.5, 1.0], steps=2),
     ],
 )
 def test_learners_find_the_best_tier_of_an_idle_site(make):
@@ -108,7 +110,7 @@ def test_pareto_q_sums_discounted_vectors():
 def test_searches_in_hindsight_find_the_optimum_of_a_tiny_episode(planner, discipline):
     settings = {"num_edges": 1, "num_tasks": 5, "num_users": 2, "load": 3, "bandwidth": 1e6, "discipline": discipline}
     plans, weights = np.array(list(itertools.product(range(3), repeat=5))), [0.3, 0.9]
-    found = hindsight.play_in_hindsight(planner(), settings, weights, episodes=3, seed=0)
+    found = play_in_hindsight(planner(), Arena(MO, settings), weights, episodes=3, seed=0)
     envs = gym.make_vec(MO, len(plans), **settings)
     for episode in range(3):
         envs.reset(seed=[evaluation_seed(0) + episode] * len(plans))

@@ -58,7 +58,7 @@ def test_evaluate_replays_a_whole_workload_in_seconds_and_joules(pace, tmp_path)
     assert data["method"]["tasks_per_episode"] == 150
     assert (row["p99_seconds"], row["mean_joules"]["mean"]) == pytest.approx((2, 1.25e-4))
     assert "Shipped policy" in data["policies"]
-    with pytest.raises(SystemExit, match="already holds results"):
+    with pytest.raises(SystemExit, match=r"results\.json exists"):
         pace(*arguments)
 
 
@@ -67,9 +67,9 @@ def test_reproduce_offload_resumes_to_the_same_results(pace, tmp_path):
     assert first["results"]["Greedy"]["cost_ratio"]["mean"] == 1
     assert {"LinUCB", "Priced greedy", "Multi-policy Discrete-SAC", "No histogram"} <= set(first["results"])
     assert len(list((tmp_path / "out").glob("*.png"))) == 3
-    (tmp_path / "out/linucb/episodes.npz").unlink()
+    (tmp_path / "out/linucb/scores.json").unlink()
     assert json.loads(pace("reproduce", "offload", "--quick", "--out", "out", "--json")) == first
-    with pytest.raises(SystemExit, match="another experiment"):
+    with pytest.raises(SystemExit, match="other quick"):
         pace("reproduce", "offload", "--out", "out")
 
 

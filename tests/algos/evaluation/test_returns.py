@@ -7,11 +7,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from pace_algos import evaluate, load_policy, save_policy
+from pace_algos import compare, evaluate, load_policy, save_policy
 from pace_algos.constrained import PCPO
 from pace_algos.evaluation.callbacks import BestWithinLimit
 from pace_algos.evaluation.intervals import Estimate
-from pace_algos.evaluation.returns import CostEvaluation, cost_report, evaluate_cost
+from pace_algos.evaluation.returns import CostResult, evaluate_cost
 
 
 def follow(observation):
@@ -21,7 +21,7 @@ def follow(observation):
 def test_sums_by_hand():
     result = evaluate_cost(lambda _: np.float32([0.5]), Throttle(length=4, cost=3.0), episodes=3, cost_limit=12)
     assert (result.returns.tolist(), result.costs.tolist(), result.lengths.tolist()) == ([2] * 3, [12] * 3, [4] * 3)
-    assert str(result) == "deterministic actions, 3 episodes: return 2.0 ± 0.0, cost 12.0 ± 0.0, within the limit of 12"
+    assert str(result) == "deterministic actions, 3 episodes: return 2 ± 0, cost 12.0 ± 0.0, within the limit of 12"
 
 
 def test_the_episodes_depend_on_the_seed_and_not_on_the_number_of_environments():
@@ -55,18 +55,19 @@ def test_vec_normalize_stands_still_and_returns_are_raw():
 
 
 def test_a_mean_within_the_limit_is_not_yet_surely_within():
-    result = CostEvaluation("stochastic", 10, np.zeros(3), np.array([7.0, 9, 11]), np.ones(3))
+    result = CostResult("stochastic", np.zeros(3), np.ones(3), np.array([7.0, 9, 11]), 10)
     assert (result.within_limit, result.surely_within_limit) == (True, False)
     assert result.summary()["share_of_episodes_above_limit"] == 1 / 3
 
 
 def test_the_report_labels_each_mode():
     model = PCPO("MlpPolicy", Throttle(), 1, seed=0)
-    rows = cost_report({"new": model, "rule": follow}, Throttle(), episodes=5, cost_limit=1).tables[0].rows
+    rows = compare({"new": model, "rule": follow}, Throttle(), episodes=5, cost_limit=1).tables[0].rows
     assert [(row[0], row[1], row[5]) for row in rows] == [
         ("new", "deterministic", "yes"),
         ("new", "stochastic", "no"),
         ("rule", "deterministic", "no"),
+        ("Random", "deterministic", "no"),
     ]
 
 
@@ -75,8 +76,8 @@ def test_a_missing_cost_or_limit_is_named():
         evaluate_cost(follow, "Pendulum-v1", episodes=1, cost_limit=1)
     with pytest.raises(ValueError, match="Pass cost_limit="):
         evaluate_cost(follow, Throttle())
-    with pytest.raises(ValueError, match="not on SyncVectorEnv"):
-        evaluate_cost(follow, gym.make_vec("Pendulum-v1"))
+    with pytest.raises(ValueError, match="not on dict"):
+        evaluate_cost(follow, {})
 
 
 class SetThrottle(BaseCallback):
@@ -106,7 +107,8 @@ def test_the_callback_keeps_the_best_policy_within_the_limit(tmp_path, modes, be
 
 def test_the_callback_keeps_nothing_if_nothing_qualifies(tmp_path):
     keeper = BestWithinLimit(Throttle(cost=1.0), n_eval_episodes=2, best_model_save_path=tmp_path)
-    PCPO("MlpPolicy", Throttle(), 1, n_steps=8).learn(8, callback=keeper)
+    with pytest.warns(UserWarning, match="kept no policy"):
+        PCPO("MlpPolicy", Throttle(), 1, n_steps=8).learn(8, callback=keeper)
     assert (keeper.best_policy, list(tmp_path.iterdir())) == (None, [])
 
 

@@ -7,7 +7,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 from typer.testing import CliRunner
 
-from pace_algos import NIS, evaluate, jobs, make_vec_env
+from pace_algos import NIS, compare, evaluate, jobs, make_vec_env, train
 from pace_algos.cli.verbs import app
 from pace_algos.families import aoi
 from pace_algos.seeds import evaluation_seed
@@ -58,7 +58,7 @@ def test_bad_evaluations_are_refused(options, message):
 
 def test_a_bad_seed_is_named():
     with pytest.raises(ValueError, match="seed must be"):
-        aoi.compare(ID, SMALL, {}, seed=-1)
+        compare({}, ID, env_kwargs=SMALL, seed=-1)
 
 
 def test_a_model_sees_the_observations_that_it_learned_on():
@@ -67,7 +67,7 @@ def test_a_model_sees_the_observations_that_it_learned_on():
     count = venv.obs_rms.count
     ages = [
         evaluate(policy, venv, **SHORT).run_ages
-        for policy in (model, lambda row: model.predict(venv.normalize_obs(row), deterministic=True)[0], model.policy)
+        for policy in (model, lambda row: model.predict(row, deterministic=True)[0], model.policy)
     ]
     np.testing.assert_array_equal(ages[0], ages[1])
     np.testing.assert_array_equal(ages[0], ages[2])
@@ -81,9 +81,9 @@ def test_the_parallel_env_stands_for_its_instance():
 
 
 def test_a_given_policy_is_paired_with_the_baselines():
-    report = aoi.compare(ID, SMALL, {"MAMP": lambda _: np.ones(6)}, **SHORT)
+    report = compare({"MAMP": lambda _: np.ones(6)}, ID, env_kwargs=SMALL, **SHORT)
     results = report.data["results"]
-    np.testing.assert_array_equal(results["MAMP (given)"].run_ages, results["MAMP"].run_ages)
+    np.testing.assert_array_equal(results["MAMP (baseline)"].run_ages, results["MAMP"].run_ages)
     difference = results["Random"].mean_age.mean - results["NIS"].mean_age.mean
     assert report.data["minus_nis"]["Random"].mean == pytest.approx(difference)
     assert difference > 0
@@ -101,7 +101,7 @@ def test_the_command_prints_every_scheduler_beside_the_bound(tmp_path):
 
 def test_training_points_to_evaluation():
     with pytest.raises(ValueError, match=r"needs no training\. Run `pace evaluate MEC-AoI-v0`"):
-        aoi.recipe(ID, None)
+        train(ID)
 
 
 def test_reproduce_sets_the_results_beside_the_paper(tmp_path):

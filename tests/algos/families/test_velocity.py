@@ -68,7 +68,7 @@ def test_unknown_algorithms_and_missing_policies_are_named():
     with pytest.raises(ValueError, match="Did you mean 'trpo-lagrangian'"):
         pace_algos.train(HOPPER, algorithm="trpo-lag")
     with pytest.raises(ValueError, match="No policy is shipped"):
-        pace_algos.compare({}, SWIMMER)
+        pace_algos.load_pretrained(SWIMMER)
 
 
 def test_excess_cost_by_hand():

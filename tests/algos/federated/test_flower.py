@@ -26,7 +26,7 @@ from flwr.supercore.task_identity import TaskIdentity  # noqa: E402
 
 from pace_algos.federated import Client, Method, Server  # noqa: E402
 from pace_algos.federated.flower import answer, serve  # noqa: E402
-from pace_algos.jobs.federated import federate  # noqa: E402
+from pace_algos.jobs.federating import federate  # noqa: E402
 
 ROOT = Path(__file__).parents[3]
 HOST = "127.0.0.1"

@@ -17,7 +17,7 @@ from pace_algos.common.files import locked
 from pace_algos.federated import Method, train_federated
 
 EVERYTHING = Method("adm", mu=0.1, server_momentum=0.5, bits=4)
-STORED = Path(__file__).parents[2] / "stored/federated-v1"
+STORED = Path(__file__).parents[2] / "stored/v1/federated"
 
 
 def run(out, stop_after=None, rounds=8, **options):
@@ -79,7 +79,7 @@ def test_another_run_is_refused_and_nothing_is_lost(tmp_path):
         ("state.safetensors", lambda data: data[:-9] + b"#" + data[-8:], "checksum is wrong"),
         ("state.safetensors", lambda data: data.replace(b"velocity", b"velocitz"), "checksum is wrong"),
         ("federation.json", lambda data: data[:20], "federation.json is damaged"),
-        ("federation.json", lambda data: data.replace(b'version": 1', b'version": 2'), "format version 2"),
+        ("federation.json", lambda data: data.replace(b'version": 2', b'version": 3'), "format version 3"),
     ],
 )
 def test_a_damaged_or_newer_folder_gets_one_line(tmp_path, file, damage, message):
@@ -118,7 +118,7 @@ def test_a_stored_run_of_format_version_1_resumes(tmp_path):
 
 
 def test_the_command_killed_at_random_moments_ends_as_if_never_killed(tmp_path):
-    from pace_algos.jobs.federated import federate
+    from pace_algos.jobs.federating import federate
 
     data, out, rounds = write_idx(tmp_path / "data", 40, 10), tmp_path / "run", 40
     options = {"clients": 2, "local_steps": 1, "batch_size": 4}

@@ -12,12 +12,12 @@ from pace_algos import evaluate, jobs, load_policy
 from pace_algos.experiments.federated import images
 from pace_algos.experiments.federated.offloading import train_centrally
 from pace_algos.experiments.federated.report import cost_to_reach, image_report
+from pace_algos.families.federated.offloading import OffloadJob
+from pace_algos.families.federated.sites import read_sites
 from pace_algos.federated import CNN, Client, Method, Round, Server, load_images, train_federated
 from pace_algos.federated.images import ImageJob
 from pace_algos.federated.messages import unpack
-from pace_algos.federated.offloading import OffloadJob
-from pace_algos.federated.sites import read_sites
-from pace_algos.jobs.federated import federate
+from pace_algos.jobs.federating import federate
 
 MO = "MEC-Offload-MO-v0"
 SITES = {"north": {"num_edges": 2}, "south": {"num_edges": 14, "max_edges": 14, "load": 0.5}}

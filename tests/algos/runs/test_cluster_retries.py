@@ -6,7 +6,8 @@ import time
 import pytest
 from algos.runs.test_workers import cluster  # noqa: F401
 
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.workers import Workers
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_a_run_logs_to_tensorboard_and_its_files_act_the_same_in_a_new_process(t
     code = f"""
 import sys, gymnasium, pace_algos
 seen, _ = gymnasium.make_vec("{MO}", 50).reset(seed=0)
-for policy in pace_algos.DiscreteSAC.load(sys.argv[1] + "/checkpoint"), pace_algos.load_policy(sys.argv[1], "{MO}"):
+for policy in pace_algos.load_policy(sys.argv[1]), pace_algos.load_policy(sys.argv[1], "{MO}"):
     print(policy.predict(seen, deterministic=True)[0].tolist())
 """
     actions, _ = run.policy().predict(gym.make_vec(MO, 50).reset(seed=0)[0], deterministic=True)
@@ -75,7 +75,7 @@ def test_a_run_on_a_workload_that_has_changed_is_not_reused(tmp_path):
     log.write_text("time,size\n0,5\n1,6\n")
     train(MO, **options)
     log.write_text("time,size\n0,5\n1,7\n")
-    with pytest.raises(FileExistsError, match="other workload"):
+    with pytest.raises(FileExistsError, match="other env_kwargs"):
         train(MO, **options)
 
 
@@ -109,7 +109,9 @@ def test_policy_files_refuse_what_is_wrong(tmp_path):
     with pytest.raises(FileExistsError):
         save_policy(policy, stem)
     with pytest.raises(ValueError, match=r"model\.save"):
-        save_policy(PPO("MlpPolicy", "CartPole-v1"), tmp_path / "other")
+        save_policy(
+            PPO("MlpPolicy", "CartPole-v1", policy_kwargs={"activation_fn": torch.nn.Identity}), tmp_path / "other"
+        )
     with pytest.raises(ValueError, match="does not fit"):
         load_policy(stem, "CartPole-v1")
     with pytest.raises(ValueError, match="histogram_width"):

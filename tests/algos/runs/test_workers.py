@@ -11,9 +11,10 @@ import pytest
 
 import pace_algos
 from pace_algos.common.files import atomic_path
-from pace_algos.jobs.training import Run
 from pace_algos.runs import cluster as cluster_module
-from pace_algos.runs.workers import Task, Workers
+from pace_algos.runs.folder import Run
+from pace_algos.runs.tasks import Task
+from pace_algos.runs.workers import Workers
 
 MO = "MEC-Offload-MO-v0"
 TINY = {"steps": 640, "n_envs": 16, "episodes": 3}

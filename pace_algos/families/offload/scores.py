@@ -1,38 +1,35 @@
 """Scores of an offloading policy: cost ratio, Pareto front and hypervolume, with intervals."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import gymnasium as gym
 import moocore
 import numpy as np
 
-from pace_algos.baselines.offload import Greedy
 from pace_algos.evaluation.intervals import Estimate
-from pace_algos.evaluation.offload_episodes import MO_ID, Episodes, checked_settings, play
+from pace_algos.families.offload.episodes import Episodes
 from pace_algos.seeds import evaluation_seed
 from pace_envs.offload.observation import TIERS
-from pace_envs.offload.settings import latency_weight
 
-STANDARD_WEIGHTS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 REFERENCE_POINT = (8.0, 2.5)
-DEFAULT_TASKS = 50_000
-"""Unless told otherwise, an evaluation plays about this many tasks per weight, in at least three episodes."""
-
 _JACKKNIFE_GROUPS = 50
 
 
 @dataclass(frozen=True)
 class OffloadResult:
-    """A policy's episodes beside `Greedy`'s. Sums are undiscounted, and intervals are 95% over episodes."""
+    """A policy's episodes beside `Greedy`'s. Sums are undiscounted, and intervals are 95% over episodes.
+
+    Attributes:
+        greedy_is_bare: Whether `Greedy` played without the wrappers, since it cannot read their spaces.
+    """
 
     episodes: Episodes
     greedy: Episodes
     seed: int
     deterministic: bool = True
     reference_point: tuple[float, float] = REFERENCE_POINT
+    greedy_is_bare: bool = False
 
     @property
     def weights(self) -> np.ndarray:
@@ -54,6 +51,16 @@ class OffloadResult:
     @property
     def cost_ratio_by_weight(self) -> list[Estimate]:
         return [Estimate.of(samples) for samples in self._ratio_samples]
+
+    @property
+    def mean_return(self) -> Estimate:
+        """An episode's summed reward as the outermost wrapper gave it, averaged over the weights."""
+        return Estimate.of(self.episodes.returns.mean(axis=0))
+
+    @property
+    def mean_cost(self) -> Estimate | None:
+        """Likewise its summed `info["cost"]`, if a wrapper adds one."""
+        return None if self.episodes.costs is None else Estimate.of(self.episodes.costs.mean(axis=0))
 
     def cost_ratio_minus(self, other: "OffloadResult") -> Estimate:
         """The paired difference to another policy's cost ratio; below 0 means that this one is better."""
@@ -95,11 +102,12 @@ class OffloadResult:
         episodes = self.episodes
         rows = []
         for index, ratio in enumerate(self.cost_ratio_by_weight):
-            p95, p99 = np.percentile(episodes.task_seconds[index], [95, 99]).tolist()
+            p95, p99 = np.nanpercentile(episodes.task_seconds[index], [95, 99]).tolist()
             rows.append(
                 {
                     "weight": float(self.weights[index]),
                     "cost_ratio": ratio,
+                    "return": Estimate.of(episodes.returns[index]),
                     "latency": Estimate.of(episodes.latency[index]),
                     "energy": Estimate.of(episodes.energy[index]),
                     "mean_seconds": Estimate.of(episodes.seconds[index]),
@@ -110,6 +118,10 @@ class OffloadResult:
                 }
             )
         return rows
+
+    @property
+    def invalid_actions(self) -> int:
+        return int(self.episodes.invalid_actions.sum())
 
     def method(self) -> dict[str, Any]:
         """What must be equal for two results to be comparable."""
@@ -123,6 +135,7 @@ class OffloadResult:
             "seed": self.seed,
             "first_episode_seed": evaluation_seed(self.seed),
             "deterministic": self.deterministic,
+            "greedy_without_wrappers": self.greedy_is_bare,
         }
 
     def headline(self) -> dict[str, float]:
@@ -134,55 +147,12 @@ class OffloadResult:
             "cost_ratio": self.cost_ratio,
             "hypervolume": self.hypervolume,
             "pareto_front": self.pareto_front.tolist(),
-            "invalid_actions": self.episodes.invalid_actions,
+            "return": self.mean_return,
+            **({} if self.mean_cost is None else {"cost": self.mean_cost}),
+            "invalid_actions": self.invalid_actions,
             "by_weight": self.by_weight,
         }
 
     def __repr__(self) -> str:
-        return f"OffloadResult(cost_ratio={self.cost_ratio:.4f}, hypervolume={self.hypervolume:.3f})"
-
-
-class Evaluator:
-    """Scores any number of policies on one set of episodes of `MEC-Offload-MO-v0`.
-
-    Args:
-        weights: The weights on latency. By default the `preference` setting if there is one, else the standard grid.
-    """
-
-    def __init__(
-        self,
-        settings: dict[str, Any],
-        episodes: int | None = None,
-        seed: int = 0,
-        weights: Sequence[float] | None = None,
-        reference_point: tuple[float, float] = REFERENCE_POINT,
-    ):
-        self.settings, self.checked = checked_settings(MO_ID, settings)
-        if weights is None:
-            weights = STANDARD_WEIGHTS if self.checked.preference is None else [self.checked.preference]  # type: ignore[list-item]
-        self.weights: list[Any] = [latency_weight(weight) for weight in weights]
-        if not self.weights or None in self.weights:
-            raise ValueError(f"weights must be one or more numbers from 0 to 1, got {weights!r}.")
-        self.episodes = default_episodes(self.checked.num_tasks) if episodes is None else episodes
-        self.seed = seed
-        self.reference_point = reference_point
-        self.env = gym.make_vec(MO_ID, 1, **self.settings)
-        self.greedy = play(Greedy(self.env), MO_ID, self.settings, self.weights, self.episodes, seed)
-
-    def score(self, episodes: Episodes, deterministic: bool = True) -> OffloadResult:
-        """Score what was played on these episodes, or on the first of them."""
-        return OffloadResult(
-            episodes, self.greedy.first(episodes.latency.shape[1]), self.seed, deterministic, self.reference_point
-        )
-
-    def __call__(self, policy: Any, deterministic: bool = True) -> OffloadResult:
-        if type(policy) is Greedy and policy.preference is None:
-            return self.score(self.greedy, deterministic)
-        is_blind = getattr(policy, "ignores_preference", False)
-        weights = self.weights[:1] if is_blind else self.weights
-        episodes = play(policy, MO_ID, self.settings, weights, self.episodes, self.seed, deterministic)
-        return self.score(episodes.at_weights(self.weights) if is_blind else episodes, deterministic)
-
-
-def default_episodes(num_tasks: Any) -> int:
-    return min(max(3, DEFAULT_TASKS // num_tasks), 2000)
+        bare = ", against Greedy without the wrappers" * self.greedy_is_bare
+        return f"OffloadResult(cost_ratio={self.cost_ratio:.4f}{bare}, hypervolume={self.hypervolume:.3f})"

@@ -12,23 +12,25 @@ import torch
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
+from pace_algos.common.envs import spaces_of
 from pace_algos.common.files import file_digest
-from pace_algos.common.vec_env import make_vec_env, spaces_of
+from pace_algos.common.vec_env import make_vec_env
 from pace_algos.discrete_sac import DiscreteSAC, OffloadPolicy
+from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.intervals import Estimate
-from pace_algos.evaluation.offload import Evaluator, default_episodes
-from pace_algos.evaluation.offload_episodes import MO_ID, checked_settings
+from pace_algos.families.federated.sites import DEFAULT_SITES, Sites, read_sites
+from pace_algos.families.offload.episodes import MO_ID, settings_of, whole_workload
+from pace_algos.families.offload.scorer import OffloadScorer, default_episodes
 from pace_algos.federated.client import Trainer
 from pace_algos.federated.messages import Arrays, Round, Score
 from pace_algos.federated.method import Method
 from pace_algos.federated.server import MAX_CLIENTS
-from pace_algos.federated.sites import DEFAULT_SITES, Sites, read_sites
 from pace_algos.federated.weights import checked_device
-from pace_algos.jobs.training import workload_file
 from pace_algos.runs.policy_files import save_policy
 from pace_algos.seeds import TUNING_SEED
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
+from pace_envs.offload.observation import LAYOUT
 
 _SAME_EVERYWHERE = ("histogram_bins", "histogram_width")
 _SCORED_EPISODES, _SCORED_TASKS = 8, 100
@@ -63,7 +65,8 @@ class SiteTrainer(Trainer):
         self.given, self.job = dict(settings), job
         checked = OffloadSettings.from_keywords(settings)
         assert checked.num_tasks is not None
-        self.env_kwargs = {**settings, "workload": checked.workload, "workload_columns": None}
+        self.env_kwargs = {**settings, "workload": checked.workload}
+        self.notes = [checked.describe_workload()] if checked.workload else []
         episodes = math.ceil(job.round_steps / checked.num_tasks)
         # Long episodes stop early, so that every site collects about as much.
         self.episode_steps = math.ceil(job.round_steps / episodes)
@@ -128,9 +131,9 @@ class SiteTrainer(Trainer):
         return self.sac.compute_losses(self._loss_batch, self.entropy_share)["critic_loss"].item()
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
+    def _evaluator(self) -> OffloadScorer:
         settings = {**self.env_kwargs, "num_tasks": min(self.episode_steps, _SCORED_TASKS)}
-        return Evaluator(settings, _SCORED_EPISODES, TUNING_SEED)
+        return OffloadScorer(Arena(MO_ID, settings), _SCORED_EPISODES, TUNING_SEED)
 
     def score(self) -> Score:
         """The cost ratio on a few short episodes, which stay the same. All sites count alike."""
@@ -139,8 +142,10 @@ class SiteTrainer(Trainer):
 
 def _identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings with a workload's checksum in place of its name."""
-    if (workload := workload_file(settings)) is None:
+    if (workload := settings.get("workload")) is None:
         return dict(settings)
+    if not isinstance(workload, str | os.PathLike):
+        raise ValueError("A federated run needs its workload as a file. Save it as CSV.")
     return {**settings, "workload": file_digest(workload)}
 
 
@@ -195,11 +200,11 @@ class OffloadJob:
     @property
     def site_settings(self) -> Sites:
         merged = {name: {**self.env_kwargs, **settings} for name, settings in self.sites.items()}
-        # Shared column names are for the sites that have a file, if any has.
-        if "workload_columns" in self.env_kwargs and any("workload" in site for site in merged.values()):
-            for site in merged.values():
-                if "workload" not in site:
-                    del site["workload_columns"]
+        # Shared column names and units are for the sites that have a file, if any has.
+        if any("workload" in site for site in merged.values()):
+            for site in (site for site in merged.values() if "workload" not in site):
+                for name in self.env_kwargs.keys() & {"workload_columns", "workload_units"}:
+                    del site[name]
         return merged
 
     def plan(self) -> dict[str, Any]:
@@ -222,13 +227,14 @@ class OffloadJob:
         """A policy's cost ratio at each site, by default on 10,000 tasks per weight. A workload is replayed whole."""
         ratios = {}
         for name, site in self.site_settings.items():
-            settings, checked = checked_settings(MO_ID, dict(site))
-            count = max(3, default_episodes(checked.num_tasks) // 5) if episodes is None else episodes
-            evaluator = Evaluator(settings, count, seed)
-            on_site = OffloadPolicy(*spaces_of(evaluator.env), lambda _: 0.0, **policy.portable_settings())
+            arena = whole_workload(Arena(MO_ID, site))
+            count = max(3, default_episodes(arena, settings_of(arena)) // 5) if episodes is None else episodes
+            on_site = OffloadPolicy(*spaces_of(arena.env), lambda _: 0.0, **policy.portable_settings())
             on_site.load_state_dict(policy.state_dict())
-            ratios[name] = evaluator(on_site).cost_ratio
+            ratios[name] = OffloadScorer(arena, count, seed)(on_site).cost_ratio
         return ratios
 
     def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:
+        width = self.env_kwargs.get("histogram_width", OffloadSettings.histogram_width)
+        vars(model.policy())["observation_layout"] = {**LAYOUT, "histogram_width": width}
         save_policy(model.policy(), folder, about={"env_id": MO_ID, **about}, overwrite=True)

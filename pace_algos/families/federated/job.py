@@ -47,7 +47,7 @@ def job_and_method(name: str, method: Method | str | None, options: dict[str, An
     """The job `name` and its method, each with those of `options` that are its own."""
     checks.known_names([name], JOBS, "job")
     if name == "offload":
-        from pace_algos.federated.offloading import OffloadJob  # The image jobs start faster without SB3.
+        from pace_algos.families.federated.offloading import OffloadJob  # The image jobs start faster without SB3.
 
     kind: Any = OffloadJob if name == "offload" else ImageJob
     of_job = [field.name for field in fields(kind) if field.init and field.name != "dataset"]

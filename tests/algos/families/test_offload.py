@@ -8,8 +8,8 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pace_algos import Greedy, SingleTier, compare, evaluate, load_pretrained, lowest_energy, make_vec_env
-from pace_algos.evaluation.offload import OffloadResult
-from pace_algos.evaluation.offload_episodes import Episodes
+from pace_algos.families.offload.episodes import Episodes
+from pace_algos.families.offload.scores import OffloadResult
 from pace_algos.jobs.operating_point import LatencyOutOfReach
 from pace_algos.seeds import evaluation_seed
 from pace_envs import offload
@@ -20,7 +20,7 @@ MO = "MEC-Offload-MO-v0"
 
 def episodes_with(weights, latency, energy):
     latency, energy = np.array(latency, dtype=float), np.array(energy, dtype=float)
-    return Episodes(np.array(weights), latency, energy, latency, energy, None, latency[..., None], 0)
+    return Episodes(np.broadcast_to(np.array(weights)[:, None], latency.shape), latency, energy)
 
 
 def test_scores_by_hand():
@@ -88,7 +88,7 @@ def test_vector_reward_policies_get_the_preference_as_an_argument():
 
 def test_maskable_ppo_is_given_its_masks():
     model = MaskablePPO("MultiInputPolicy", make_vec_env(MO, num_edges=1), seed=0)
-    assert evaluate(model, model.env, episodes=3, deterministic=False).episodes.invalid_actions == 0
+    assert evaluate(model, model.env, episodes=3, deterministic=False).invalid_actions == 0
 
 
 @pytest.mark.parametrize("servers", [2, 6, 10, 20])
@@ -118,7 +118,7 @@ def test_lowest_energy_picks_the_slowest_tier_that_is_fast_enough(statistic):
 
 
 def test_the_chosen_preference_holds_on_other_episodes():
-    env = gym.make(MO, num_edges=6)
+    env = gym.make(MO, num_edges=6, num_tasks=100)
     point = lowest_energy(env, 60, "p95", episodes=60)
     (row,) = evaluate(load_pretrained(env), env, episodes=300, seed=1, weights=[point.preference]).by_weight
     assert 45 < row["p95_seconds"] < 60
@@ -144,7 +144,7 @@ def test_a_function_with_state_sees_one_episode_after_another():
     assert [len(list(run)) for _, run in itertools.groupby(seen)] == [100] * 4
 
 
-def test_a_model_is_evaluated_through_its_normaliser_and_other_wrappers_are_refused():
+def test_a_model_is_evaluated_through_its_normaliser():
     venv = VecNormalize(make_vec_env(MO, 8, seed=0), norm_obs_keys=["observation"])
     model = MaskablePPO("MultiInputPolicy", venv, n_steps=8, seed=0).learn(64)
 
@@ -155,8 +155,6 @@ def test_a_model_is_evaluated_through_its_normaliser_and_other_wrappers_are_refu
     cases = (by_hand, MO), (model, MO), (model.policy, venv), (lambda seen: by_hand(seen, dict), MO)
     expected, *found, raw = (evaluate(policy, env, **options).cost_ratio.mean for policy, env in cases)
     assert found == [expected] * 2 != [raw] * 2
-    with pytest.raises(ValueError, match="FlattenObservation"):
-        evaluate(model, gym.wrappers.FlattenObservation(gym.make(MO)))
 
 
 def test_stochastic_evaluation_repeats_by_seed():
@@ -164,3 +162,24 @@ def test_stochastic_evaluation_repeats_by_seed():
     policy = load_pretrained(turns)
     first, second = (evaluate(policy, turns, episodes=3, deterministic=False).cost_ratio for _ in range(2))
     assert first == second != evaluate(policy, turns, episodes=3).cost_ratio
+
+
+def test_lowest_energy_holds_in_the_long_run_and_refuses_queues_that_grow():
+    # All on the one device is M/M/1 at a utilisation of 0.9 with 1 s of work: 10 s, but 100 tasks average about 5.
+    site = {
+        "num_users": 1,
+        "num_edges": 1,
+        "mean_task_bits": 5e5,
+        "local_freq": 0.5e9,
+        "histogram_bins": 1,
+        "max_edges": 1,
+    }
+    env = gym.make(MO, arrival_rate=0.9, **site)
+    policy = SingleTier(env, "device")
+    assert lowest_energy(env, 15, policy=policy, episodes=20).seconds == pytest.approx(10, rel=0.2)
+    with pytest.raises(LatencyOutOfReach):
+        lowest_energy(env, 7, policy=policy, episodes=20)
+    with pytest.raises(ValueError, match="num_tasks=4000"):
+        lowest_energy(gym.Wrapper(env), 7, policy=policy)
+    with pytest.raises(LatencyOutOfReach, match="keeps growing"):
+        lowest_energy(gym.make(MO, arrival_rate=1.3, **site), 1e6, policy=policy, episodes=3)

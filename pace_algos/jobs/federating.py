@@ -10,10 +10,10 @@ from torch import nn
 
 from pace_algos.common.files import locked, short_digest
 from pace_algos.evaluation.report import Report, Table
+from pace_algos.families.federated.job import Job, job_and_method
+from pace_algos.families.federated.report import run_report
 from pace_algos.federated.in_process import train_federated
-from pace_algos.federated.job import Job, job_and_method
 from pace_algos.federated.method import Method
-from pace_algos.federated.report import run_report
 from pace_envs import checks
 
 
@@ -27,10 +27,12 @@ class FederatedRun:
     method: Method
     model: nn.Module
     history: list[dict[str, Any]]
+    notes: list[str]
 
     def report(self, episodes: int | None = None) -> Report:
         """Quality against rounds, uploads and bytes. An offloading policy also plays `episodes` at every site."""
         report = run_report(self.history, self.name, self.job.quality, self.method)
+        report.notes += self.notes
         if self.name == "offload":
             job: Any = self.job
             ratios = job.compare(self.model.policy(), episodes)  # type: ignore[operator]
@@ -84,4 +86,5 @@ def federate(
     history = train_federated(model, trainers, rounds, method, seed=seed, out=folder, about=about, **engine)
     with locked(folder):
         chosen.save(model, folder, {**about, "method": method, "rounds": rounds, "seed": seed})
-    return FederatedRun(folder, job, chosen, method, model, history)
+    notes = [f"Site {name}: {note}" for name, trainer in trainers.items() for note in getattr(trainer, "notes", [])]
+    return FederatedRun(folder, job, chosen, method, model, history, notes)

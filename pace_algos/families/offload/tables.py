@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from pace_algos.evaluation.offload import OffloadResult
 from pace_algos.evaluation.report import Table
+from pace_algos.families.offload.scores import OffloadResult
 from pace_envs.offload import OffloadSettings
 
 Results = Mapping[str, OffloadResult]
@@ -25,17 +25,21 @@ def describe(settings: OffloadSettings, result: OffloadResult) -> str:
     return f"{servers} edge servers, {method['episodes']:,} episodes of {tasks}"
 
 
-def score_table(results: Results, setting: str) -> Table:
+def score_table(results: Results, setting: str, with_sums: bool = False) -> Table:
+    """`with_sums` adds what wrappers may have changed: the return, and any cost."""
     weights = len(next(iter(results.values())).weights)
     rows = [[name, f"{result.cost_ratio:.3f}", f"{result.hypervolume:.2f}"] for name, result in results.items()]
     title = f"{setting}, {weights} weight{'s' * (weights > 1)}; 95% intervals"
-    columns, masked = (
-        ["Policy", "Cost ratio to Greedy", "Hypervolume"],
-        [one.episodes.invalid_actions for one in results.values()],
-    )
-    if any(masked):
-        columns.append("Masked actions (run on the device)")
-        rows = [[*row, f"{count:,}"] for row, count in zip(rows, masked, strict=True)]
+    columns = ["Policy", "Cost ratio to Greedy", "Hypervolume"]
+    further = {
+        "Return": [f"{one.mean_return:.1f}" if with_sums else "" for one in results.values()],
+        "Episode cost": [f"{one.mean_cost:.4g}" if one.mean_cost else "" for one in results.values()],
+        "Masked actions (run on the device)": [str(one.invalid_actions or "") for one in results.values()],
+    }
+    for column, cells in further.items():
+        if any(cells):
+            columns.append(column)
+            rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     return Table(title, columns, rows)
 
 

@@ -1,0 +1,177 @@
+"""One way to play a round of episodes in each kind of environment, with no reset in between."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from stable_baselines3.common.vec_env import VecEnv
+
+from pace_algos.common.costs import step_costs
+from pace_algos.common.envs import has_method, spaces_of
+from pace_envs.costs import COST_KEY
+from pace_envs.vector_env import SimulatorVectorEnv
+
+Outcome = tuple[np.ndarray, np.ndarray | None, np.ndarray]
+"""Rewards, costs if there are any, and where an episode has ended."""
+Visitor = Callable[[Any, int], Any]
+
+
+class Batch(ABC):
+    """Environments that start their episodes together. What one does after its episode's end is not looked at."""
+
+    resets_itself = False
+    """Whether the step that ends an episode also starts the next."""
+
+    def __init__(self, env: Any, size: int):
+        self.env, self.size = env, size
+        self.space = spaces_of(env)[0]
+        self._observations: Any = None
+
+    @abstractmethod
+    def reset(self, seeds: list[int]) -> None: ...
+
+    @abstractmethod
+    def step(self, actions: Any, running: np.ndarray) -> Outcome: ...
+
+    @abstractmethod
+    def call(self, index: int, method: str, *arguments: Any) -> Any:
+        """Call the outermost method of that name in one environment."""
+
+    def observations(self) -> Any:
+        return self._observations
+
+    def first_observation(self) -> Any:
+        return _first(self.observations(), self.space)
+
+    def visit(self, index: int, function: Visitor) -> Any:
+        """`function(simulator, its index)` for the simulator beneath one environment."""
+        return self.call(index, "visit", function)
+
+    def masks(self) -> np.ndarray | None:
+        """What `action_masks()` gives in each environment, if they have it."""
+        if not has_method(self.env, "action_masks"):
+            return None
+        return np.array([self.call(index, "action_masks") for index in range(self.size)], dtype=bool)
+
+
+def _first(observations: Any, space: gym.Space) -> Any:
+    return next(iterate(gym.vector.utils.batch_space(space, 1), observations))
+
+
+def _costs_in(infos: list[dict[str, Any]]) -> np.ndarray | None:
+    return step_costs(infos) if any(COST_KEY in info for info in infos) else None
+
+
+class NativeBatch(Batch):
+    env: SimulatorVectorEnv
+
+    def reset(self, seeds: list[int]) -> None:
+        self.env.reset(seed=seeds)
+
+    def step(self, actions: Any, running: np.ndarray) -> Outcome:
+        rewards, terminated, truncated = self.env.advance(actions)
+        return rewards, self.env.simulator.info.get(COST_KEY), terminated | truncated
+
+    def call(self, index: int, method: str, *arguments: Any) -> Any:
+        return self.env.env_attribute(method, index)(*arguments)
+
+    def observations(self) -> Any:
+        return self.env.simulator.observations()
+
+    def first_observation(self) -> Any:
+        return self.env.simulator.observations(0)
+
+    def masks(self) -> np.ndarray | None:
+        return None if isinstance(self.space, gym.spaces.Dict) else super().masks()
+
+
+class SingleEnvs(Batch):
+    """Gymnasium environments, each stepped only while its episode runs."""
+
+    def __init__(self, envs: Sequence[gym.Env]):
+        super().__init__(envs[0], len(envs))
+        self.envs = envs
+
+    def reset(self, seeds: list[int]) -> None:
+        self._observations = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
+
+    def step(self, actions: Any, running: np.ndarray) -> Outcome:
+        rows = np.flatnonzero(running).tolist()
+        results = [self.envs[row].step(actions[row]) for row in rows]
+        if len(results[0]) != 5:
+            raise ValueError("A step must give five values. For Safety-Gymnasium's six, use FromSafetyGymnasium.")
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        for row, observation in zip(rows, observations, strict=True):
+            self._observations[row] = observation
+
+        def spread(values: Any) -> Any:
+            if values is None or len(rows) == self.size:
+                return values
+            whole = np.zeros((self.size, *values.shape[1:]), dtype=values.dtype)
+            whole[rows] = values
+            return whole
+
+        ended = np.logical_or(terminated, truncated)
+        return spread(np.array(rewards, dtype=float)), spread(_costs_in(list(infos))), spread(ended)
+
+    def call(self, index: int, method: str, *arguments: Any) -> Any:
+        return self.envs[index].get_wrapper_attr(method)(*arguments)
+
+    def observations(self) -> Any:
+        empty: Any = create_empty_array(self.space, self.size)
+        return concatenate(self.space, self._observations, empty)
+
+    def first_observation(self) -> Any:
+        return self._observations[0]
+
+
+class Sb3Batch(Batch):
+    env: VecEnv
+    resets_itself = True
+
+    def reset(self, seeds: list[int]) -> None:
+        self.env.seed(seeds[0])
+        self._observations = self.env.reset()
+
+    def step(self, actions: Any, running: np.ndarray) -> Outcome:
+        self._observations, rewards, dones, infos = self.env.step(np.asarray(actions))
+        return rewards, _costs_in(infos), dones
+
+    def call(self, index: int, method: str, *arguments: Any) -> Any:
+        return self.env.env_method(method, *arguments, indices=[index])[0]
+
+
+class GymnasiumBatch(Batch):
+    def __init__(self, env: VectorEnv):
+        super().__init__(env, env.num_envs)
+        mode = env.metadata.get("autoreset_mode")
+        if mode is AutoresetMode.DISABLED:
+            raise ValueError("A wrapped vector environment must reset by itself: choose another autoreset_mode.")
+        self.resets_itself = mode is AutoresetMode.SAME_STEP
+
+    def reset(self, seeds: list[int]) -> None:
+        self._observations, _ = self.env.reset(seed=seeds[0])
+
+    def step(self, actions: Any, running: np.ndarray) -> Outcome:
+        self._observations, rewards, terminated, truncated, info = self.env.step(np.asarray(actions))
+        ended = terminated | truncated
+        infos: list[dict[str, Any]] = []
+        for row in np.flatnonzero(running):
+            source = info.get("final_info", info) if ended[row] else info
+            is_given = COST_KEY in source and source.get(f"_{COST_KEY}", running)[row]
+            infos.append({COST_KEY: source[COST_KEY][row]} if is_given else {})
+        if (given := _costs_in(infos)) is None:
+            return rewards, None, ended
+        costs = np.zeros(self.size)
+        costs[running] = given
+        return rewards, costs, ended
+
+    def call(self, index: int, method: str, *arguments: Any) -> Any:
+        base = self.env.unwrapped
+        if isinstance(base, SimulatorVectorEnv):
+            return base.env_attribute(method, index)(*arguments)
+        return base.call(method, *arguments)[index]

@@ -1,0 +1,155 @@
+"""The one loop that plays episodes. Every evaluator, callback, tuner and report is built on it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from pace_algos.common.vec_env import abandon_episodes
+from pace_algos.evaluation.actors import actor, takes_batches
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.batches import Batch
+from pace_algos.seeds import MAX_EPISODES, evaluation_seed
+from pace_envs import checks
+from pace_envs.costs import reported_cost
+
+MAX_EPISODE_STEPS = 1_000_000
+"""Our own simulators end their episodes by their settings, which have limits of their own."""
+
+
+class EpisodeMeter:
+    """Reads a family's physical figures from the simulator beneath the wrappers, in whichever process that is."""
+
+    def __init__(self, simulator: Any):
+        self.simulator = simulator
+        self.ended: dict[int, dict[str, Any]] | None = None
+
+    def prepare(self, index: int, case: Any) -> None:
+        """Set an environment up for an episode of this case."""
+
+    def clear(self, indices: np.ndarray) -> None:
+        """Forget these environments' episodes."""
+
+    def after_step(self) -> None:
+        pass
+
+    def figures(self, index: int) -> dict[str, Any]:
+        """Of an environment's present episode."""
+        raise NotImplementedError
+
+    def remove(self) -> None:
+        """Leave the simulator as it was found."""
+
+    def before_reset(self, indices: np.ndarray) -> None:
+        if self.ended is not None:
+            self.ended.update({index: self.figures(index) for index in indices.tolist()})
+        self.clear(indices)
+
+
+def _attach(make: Callable[[Any], EpisodeMeter], resets_itself: bool, simulator: Any, index: int) -> None:
+    if simulator.meter is None:
+        simulator.meter = make(simulator)
+        simulator.meter.ended = {} if resets_itself else None
+
+
+def _prepare(case: Any, simulator: Any, index: int) -> None:
+    simulator.meter.prepare(index, case)
+
+
+def _read(simulator: Any, index: int) -> dict[str, Any]:
+    meter = simulator.meter
+    return meter.figures(index) if meter.ended is None else meter.ended.get(index, {})
+
+
+def _detach(simulator: Any, index: int) -> None:
+    if simulator.meter is not None:
+        simulator.meter.remove()
+        simulator.meter = None
+
+
+@contextmanager
+def _metered(batch: Batch, meter: Callable[[Any], EpisodeMeter] | None) -> Iterator[None]:
+    indices = range(0 if meter is None else batch.size)
+    try:
+        for index in indices:
+            batch.visit(index, partial(_attach, meter, batch.resets_itself))  # type: ignore[arg-type]
+        yield
+    finally:
+        for index in indices:
+            batch.visit(index, _detach)
+
+
+def play(
+    policy: Any,
+    arena: Arena,
+    episodes: int,
+    seed: int,
+    *,
+    deterministic: bool = True,
+    meter: Callable[[Any], EpisodeMeter] | None = None,
+    cases: Sequence[Any] = (None,),
+    at_once: int = 128,
+) -> pd.DataFrame:
+    """A row for each episode of each case, with `return`, `length`, any `cost`, and the meter's figures.
+
+    Return and cost are those of the outermost wrapper. A seed gives the same episodes for every policy, case and kind
+    of batch. Torch's generator is left as it was.
+    """
+    episodes, first_seed = checks.integer("episodes", episodes, 1, MAX_EPISODES), evaluation_seed(seed)
+    deterministic, is_batched = checks.flag("deterministic", deterministic), takes_batches(policy)
+    plans = [[(case, first_seed + episode) for episode in range(episodes)] for case in cases]
+    if arena.native:  # Other batches take consecutive seeds only, so their rounds keep to one case.
+        plans = [[one for plan in plans for one in plan]]
+    size = math.ceil(len(plans[0]) / math.ceil(len(plans[0]) / at_once)) if is_batched else 1
+    most_steps = MAX_EPISODE_STEPS if arena.attribute("observation_layout") is None else math.inf
+    rows: list[dict[str, Any]] = []
+    with arena.batch(size) as batch, _metered(batch, meter), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(first_seed)
+        stride = batch.size if is_batched else 1
+        for chosen in (plan[start : start + stride] for plan in plans for start in range(0, len(plan), stride)):
+            for index, (case, _) in enumerate(chosen if meter else []):
+                batch.visit(index, partial(_prepare, case))
+            seeds = [episode_seed for _, episode_seed in chosen]
+            batch.reset(seeds + [seeds[-1] + 1 + spare for spare in range(batch.size - len(seeds))])
+            act = actor(policy, arena, batch, deterministic)
+            rows += _play_round(act, batch, len(chosen), meter is not None, most_steps)
+    if isinstance(policy, BaseAlgorithm) and arena.steps(policy.env):
+        # Further training must not carry on with episodes that are gone, nor with evaluation's random streams.
+        abandon_episodes(policy)
+    table = pd.DataFrame(rows)
+    if "cost" in table and table["cost"].isna().any():
+        reported_cost({})
+    return table
+
+
+def _play_round(act: Callable[[], Any], batch: Batch, count: int, is_metered: bool, most_steps: float) -> list[dict]:
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    running = np.arange(batch.size) < count
+    returns: Any = 0.0
+    costs, steps, steps_with_cost = np.zeros(batch.size), 0, 0
+    while True:
+        rewards, step_costs, ended = batch.step(act(), running)
+        steps += 1
+        returns = returns + rewards.astype(float, copy=False)
+        if step_costs is not None:
+            costs, steps_with_cost = costs + step_costs, steps_with_cost + 1
+        if not np.count_nonzero(ended := ended & running):
+            if steps >= most_steps:
+                raise ValueError(f"An episode did not end in {steps:,} steps: use gymnasium.wrappers.TimeLimit.")
+            continue
+        if 0 < steps_with_cost < steps:
+            reported_cost({})
+        if not np.isfinite(returns[ended]).all():
+            raise ValueError("The environment gave a reward that is NaN or infinite.")
+        for index in np.flatnonzero(ended).tolist():
+            cost = {"cost": costs[index]} if steps_with_cost else {}
+            figures = batch.visit(index, _read) if is_metered else {}
+            rows[index] = {"return": returns[index], "length": steps, **cost, **figures}
+        if not (running := running & ~ended).any():
+            return rows

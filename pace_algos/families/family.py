@@ -1,0 +1,55 @@
+"""What a family of environments brings to the jobs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.report import Report
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How `train` runs a learner. Ours need no `hyperparameters`, since what is tuned is their default."""
+
+    policy: str
+    steps: int
+    n_envs: int
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Scorer(Protocol):
+    """A family's metrics, tables and plots, on one set of episodes."""
+
+    def __call__(self, policy: Any, deterministic: bool = True, arena: Arena | None = None) -> Any:
+        """The policy's result. `arena` is the baselines' own, where that is another."""
+
+    def report(self, results: dict[str, dict[str, Any]]) -> Report:
+        """From the results by name and mode."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """The defaults, baselines, metrics and plots of some ids, and of whatever is built on them.
+
+    Attributes:
+        recipes: From an environment and whether it has a cost limit, the algorithms that suit it, the default first.
+        scorer: Takes an arena, the number of episodes (None for its default), a seed, and the family's options.
+        baselines: From their arena and a seed, by name.
+        shipped: From that arena, the shipped policy by its name, for a comparison that has no policy of the user's.
+        modes: The kinds of actions that a comparison shows.
+        prepare: From the arena that was handed over, the one to play.
+        standard_settings: Completes an id's settings to those of the published comparison.
+        workload: The settings of an arena whose arrivals come from a file, which can describe it.
+        no_default: Why the bare id has no default learner, if it has none.
+    """
+
+    recipes: Callable[[Any, bool], dict[str, Recipe]]
+    scorer: Callable[..., Scorer]
+    baselines: Callable[[Arena, int], dict[str, Any]]
+    shipped: Callable[[Arena], dict[str, Any]] = lambda arena: {}
+    modes: tuple[str, ...] = ("deterministic",)
+    prepare: Callable[[Arena], Arena] = lambda arena: arena
+    standard_settings: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    workload: Callable[[Arena], Any] = lambda arena: None
+    no_default: str = ""

@@ -1,0 +1,1 @@
+"""The jobs of `pace federate` and of the Flower app."""

@@ -1,0 +1,55 @@
+"""Any Gymnasium environment: return, and cost if there is one."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from pace_algos.common.envs import spaces_of
+from pace_algos.common.masking import has_mask
+from pace_algos.constrained import learner_paths
+from pace_algos.evaluation.arena import Arena
+from pace_algos.evaluation.returns import MODES, ReturnScorer
+from pace_algos.families.family import Family, Recipe
+from pace_envs.masks import MASK_KEY
+
+# SB3's defaults are for one environment and a million steps.
+_SAC = {
+    "gradient_steps": 4,
+    "learning_starts": 1_000,
+    "learning_rate": 1e-3,
+    "ent_coef": "auto_0.1",
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+_PPO = {"n_steps": 256, "batch_size": 256}
+
+
+def recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
+    """PCPO under a cost limit, and else Discrete-SAC, SAC or PPO, whichever is the first to take the actions."""
+    observations, actions = spaces_of(env)
+    policy = "MultiInputPolicy" if isinstance(observations, spaces.Dict) else "MlpPolicy"
+    free, constrained = {}, {}
+    if isinstance(actions, spaces.Discrete):
+        free["discrete-sac"] = Recipe(policy, 100_000, 16)
+    if isinstance(actions, spaces.Box):
+        free["sac"] = Recipe(policy, 30_000, 8, _SAC)
+    if not has_mask(observations):
+        free["ppo"] = Recipe(policy, 300_000, 8, _PPO)
+    if isinstance(actions, spaces.Box | spaces.Discrete) or has_limit:
+        constrained = dict.fromkeys(learner_paths(), Recipe(policy, 300_000, 16))
+    return constrained | free if has_limit else free | constrained
+
+
+def baselines(arena: Arena, seed: int) -> dict[str, Any]:
+    space = copy.deepcopy(spaces_of(arena.env)[1])
+    space.seed(seed)
+
+    def at_random(observation: Any) -> Any:
+        mask = observation.get(MASK_KEY) if isinstance(observation, dict) else None
+        return space.sample(None if mask is None or not isinstance(space, spaces.Discrete) else np.int8(mask))
+
+    return {"Random": at_random}
+
+
+FAMILY = Family(recipes, ReturnScorer, baselines, modes=tuple(MODES))

@@ -12,7 +12,7 @@ from pace_envs.compiled import inlined, kernel, uniform
 from pace_envs.extras import require
 from pace_envs.offload import observation_parts, queues, task_records
 from pace_envs.offload.observation import DEVICE, REFERENCE_FREQ
-from pace_envs.offload.state import CPU, TASK
+from pace_envs.offload.state import CPU, HEAP_ENTRY, NODE, TASK, Queued
 
 MAX_PLANNED_TASKS = 2_000
 _SWAP_REACH = 12
@@ -24,34 +24,30 @@ class KnownEpisode(NamedTuple):
     A plan is an array with each task's target.
     """
 
-    tasks: np.ndarray
+    queued: Queued
     transit: np.ndarray
     energy: np.ndarray
     frequency: np.ndarray
-    fifo: int
     cpu_scratch: np.ndarray
-    link_scratch: np.ndarray
-    heap_scratch: np.ndarray
 
 
 @inlined
 def _queue_latency(episode: KnownEpisode, plan: np.ndarray, target: int, user: int) -> float:
     """The summed latency of the plan's tasks on one target; for the device, on that of `user`."""
-    tasks, links, cpu, count = episode.tasks, episode.link_scratch, episode.cpu_scratch[0], 0
+    tasks, cpu = episode.queued.tasks, episode.cpu_scratch[0]
     queues.clear(cpu)
     # Backwards, so that most tasks go to the head of the queue.
     for index in range(len(plan) - 1, -1, -1):
         if plan[index] == target and (target != DEVICE or tasks[index].user == user):
             cpu.freq = episode.frequency[index, target]
             tasks[index].ready = tasks[index].arrival + episode.transit[index, target]
-            queues.send(cpu, tasks, links, index)
-            count += 1
-    return queues.project(cpu, tasks, links, episode.heap_scratch, episode.fifo, math.inf)[0] if count else 0.0
+            queues.send(cpu, episode.queued, index)
+    return queues.project(cpu, episode.queued)[0]
 
 
 @inlined
 def _queue_of(episode: KnownEpisode, index: int, target: int) -> int:
-    return episode.energy.shape[1] + episode.tasks[index].user if target == DEVICE else target
+    return episode.energy.shape[1] + episode.queued.tasks[index].user if target == DEVICE else target
 
 
 @kernel
@@ -94,7 +90,11 @@ def _anneal(
         energy = episode.energy[index, new] - episode.energy[index, old]
         if other != index:
             energy += episode.energy[other, old] - episode.energy[other, new]
-        user, left, joined = episode.tasks[index].user, _queue_of(episode, index, old), _queue_of(episode, index, new)
+        user, left, joined = (
+            episode.queued.tasks[index].user,
+            _queue_of(episode, index, old),
+            _queue_of(episode, index, new),
+        )
         in_left, in_joined = _queue_latency(episode, plan, old, user), _queue_latency(episode, plan, new, user)
         change = weight * (in_left + in_joined - by_queue[left] - by_queue[joined]) + (1 - weight) * energy
         if change < -temperature * (1 - move / moves) * math.log(uniform(key, 4 * move + 3)):
@@ -109,7 +109,7 @@ def _anneal(
 
 
 def _queue_slots(episode: KnownEpisode) -> np.ndarray:
-    return np.zeros(episode.energy.shape[1] + episode.tasks["user"].max() + 1)
+    return np.zeros(episode.energy.shape[1] + episode.queued.tasks["user"].max() + 1)
 
 
 def _plan_outcome(episode: KnownEpisode, plan: np.ndarray) -> tuple[float, float]:
@@ -196,6 +196,7 @@ def record_episode(envs: Any, weights: Sequence[float], seed: int) -> tuple[Know
     )
     tasks["cycles"] = records.cycles / (records.time_unit * REFERENCE_FREQ)
     transit, energy, frequency = np.ascontiguousarray(np.swapaxes(tables, 0, 1))
-    scratch = np.zeros(1, dtype=CPU), *np.zeros((2, len(tasks)), dtype=np.int32)
-    episode = KnownEpisode(tasks, transit, energy, frequency, int(envs.settings.discipline == "fifo"), *scratch)
+    links, heap, no_nodes = np.zeros(len(tasks), np.int32), np.zeros(len(tasks), HEAP_ENTRY), np.zeros(0, NODE)
+    queued = Queued(tasks, links, heap, no_nodes, no_nodes, int(envs.settings.discipline == "fifo"), math.inf)
+    episode = KnownEpisode(queued, transit, energy, frequency, np.zeros(1, dtype=CPU))
     return episode, np.ascontiguousarray(np.transpose(plans))

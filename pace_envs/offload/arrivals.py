@@ -7,7 +7,7 @@ import numpy as np
 from pace_envs.compiled import inlined, random_bits, uniform
 from pace_envs.offload.logarithm import log1p
 from pace_envs.offload.settings import MAX_EDGES
-from pace_envs.offload.state import State
+from pace_envs.offload.state import State, at, put
 
 FADING_FLOOR = np.float32(0.01)
 
@@ -124,8 +124,8 @@ def draw_links(state: State, env: int, first_slot: int) -> int:
     mean_snr = state.mean_snr[env, state.tasks[env, site.decided].user]
     key, first_draw = site.fading_key, site.decided * _LINK_STRIDE
     for link in range(site.num_edges + 1):
-        slot = np.uint64(first_slot + link)
-        state.link_draws[slot], state.efficiency[slot] = random_bits(key, first_draw + link), mean_snr[np.uint64(link)]
+        put(state.link_draws, first_slot + link, random_bits(key, first_draw + link))
+        put(state.efficiency, first_slot + link, at(mean_snr, link))
     return first_slot + site.num_edges + 1
 
 

@@ -9,21 +9,21 @@ from pace_envs.offload import queues
 from pace_envs.offload.arrivals import draw_links, draw_site, draw_task, fade_links
 from pace_envs.offload.observation import DEVICE
 from pace_envs.offload.observing import compress_features, cpu_of, observe, set_units, write_context, write_mask
-from pace_envs.offload.state import BLOCK, State, StepArrays
+from pace_envs.offload.state import BLOCK, State, StepArrays, at, queued_in
 
 
-@kernel
+@inlined
 def _next_tasks(state: State, chosen: np.ndarray, first: int, end: int) -> None:
     """Let the next task arrive in the chosen environments of one block, and write their observations."""
     has_channels = math.isnan(state.config[0].uplink_rate[0])
-    slots = 0
+    slots = np.int64(0)  # For a plain 0, numba would compile each callee twice.
     for env in range(first, end):
         if chosen[env]:
             draw_task(state, env)
             if has_channels:
                 slots = draw_links(state, env, slots)
     fade_links(state, slots)
-    slots = 0
+    slots = np.int64(0)
     for env in range(first, end):
         if chosen[env]:
             observe(state, env, slots)
@@ -47,14 +47,14 @@ def _start_episode(state: State, env: int, key: np.uint64) -> None:
 
 @inlined
 def _place_task(state: State, arrays: StepArrays, env: int) -> None:
-    config, site, tasks, links = state.config[0], state.sites[env], state.tasks[env], state.links[env]
-    task = tasks[site.decided]
+    config, site, queued = state.config[0], state.sites[env], queued_in(state, env)
+    task = at(queued.tasks, site.decided)
     arrays.invalid_action[env] = not state.mask[env, arrays.actions[env]]
     task.target = DEVICE if arrays.invalid_action[env] else arrays.actions[env]
     cpu = cpu_of(state, env, task.target, task.user)
     task.ready, task.energy = task.arrival + cpu.transit, cpu.energy
-    queues.send(cpu, tasks, links, site.decided)
-    added_latency, misses = queues.project(cpu, tasks, links, state.task_scratch, config.fifo, config.deadline)
+    queues.send(cpu, queued, site.decided)
+    added_latency, misses = queues.project(cpu, queued)
 
     latency, energy = added_latency / site.time_unit, task.energy / site.energy_unit
     arrays.added_latency[env], arrays.energy[env] = added_latency, task.energy
@@ -62,7 +62,7 @@ def _place_task(state: State, arrays: StepArrays, env: int) -> None:
     arrays.reward[env] = -(site.preference * latency + (1 - site.preference) * energy)
     arrays.cost[env] = energy if math.isnan(config.deadline) else misses
     state.offloaded[env, site.num_offloaded] = site.decided
-    site.num_offloaded += task.target != DEVICE
+    site.num_offloaded += (task.target != DEVICE) & (not cpu.is_long)
     site.decided += 1
     arrays.truncated[env] = site.decided == config.num_tasks
 

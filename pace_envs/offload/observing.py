@@ -1,7 +1,8 @@
 """Writing observations, in compiled code. `live` builds its own from the same parts.
 
 Queues are short and of unpredictable length, so a loop for each would spend most of its time on mispredicted
-branches. The tasks of all visible queues are therefore measured in one loop.
+branches. The tasks of all visible short queues are therefore measured in one loop. A long queue's tree answers for its
+tasks without visiting them.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pace_envs.compiled import inlined, kernel
-from pace_envs.offload import queues
+from pace_envs.offload import queues, sum_tree
 from pace_envs.offload.arrivals import device_cpu
 from pace_envs.offload.logarithm import log1p
 from pace_envs.offload.observation import (
@@ -34,7 +35,7 @@ from pace_envs.offload.observation import (
     TASK_FEATURES,
     TRANSIT,
 )
-from pace_envs.offload.state import State
+from pace_envs.offload.state import Queued, State, at, put, queued_in
 
 
 @inlined
@@ -44,13 +45,12 @@ def compress(value: np.float32) -> np.float32:
 
 @inlined
 def cpu_of(state: State, env: int, target: int, user: int) -> Any:
-    return state.cpus[env, np.uint64(device_cpu(state, user) if target == DEVICE else target - 1)]
+    return at(state.cpus[env], device_cpu(state, user) if target == DEVICE else target - 1)
 
 
 @inlined
-def position_of(row: int, target: int, targets: int) -> np.uint64:
-    """A position in the observation. Being unsigned spares the check for negative indices."""
-    return np.uint64(TASK_FEATURES + row * targets + target)
+def position_of(row: int, target: int, targets: int) -> int:
+    return TASK_FEATURES + row * targets + target
 
 
 @inlined
@@ -70,7 +70,8 @@ def write_mask(config: Any, site: Any, mask: np.ndarray, observation: np.ndarray
     """Write the mask, and the tier rows that repeat it."""
     for target in range(len(mask)):
         mask[target] = legal = target < FIRST_EDGE + site.num_edges
-        observation[position_of(HISTOGRAM + config.histogram_bins + min(target, FIRST_EDGE), target, len(mask))] = legal
+        tier_row = HISTOGRAM + config.histogram_bins + min(target, FIRST_EDGE)
+        put(observation, position_of(tier_row, target, len(mask)), legal)
 
 
 @inlined
@@ -103,9 +104,9 @@ def cell_of(remaining: float, scale: tuple[float, float], target: int, targets: 
 def write_queue(
     site: Any, freq: float, length: int, sums: Any, observation: np.ndarray, target: int, targets: int
 ) -> None:
-    observation[position_of(QUEUE_LENGTH, target, targets)] = length
-    observation[position_of(BACKLOG, target, targets)] = sums.backlog / site.mean_cycles
-    observation[position_of(FREQUENCY, target, targets)] = freq * (1 / REFERENCE_FREQ)
+    put(observation, position_of(QUEUE_LENGTH, target, targets), length)
+    put(observation, position_of(BACKLOG, target, targets), sums.backlog / site.mean_cycles)
+    put(observation, position_of(FREQUENCY, target, targets), freq * (1 / REFERENCE_FREQ))
 
 
 @inlined
@@ -141,63 +142,130 @@ def write_estimates(
     energy = task.tx_power * upload + task.kappa * freq * freq * task.cycles
     # Under processor sharing the task and each other one delay each other by the smaller of their works.
     latency = transit + (task.cycles + (sums.backlog if task.fifo else 2 * sums.overlap)) / freq
-    observation[position_of(TRANSIT, target, targets)] = transit * task.per_second
-    observation[position_of(ENERGY, target, targets)] = energy * task.per_joule
-    observation[position_of(LATENCY, target, targets)] = latency * task.per_second
+    put(observation, position_of(TRANSIT, target, targets), transit * task.per_second)
+    put(observation, position_of(ENERGY, target, targets), energy * task.per_joule)
+    put(observation, position_of(LATENCY, target, targets), latency * task.per_second)
     return transit, energy
+
+
+@inlined
+def _waiting_task(state: State, env: int) -> Any:
+    return at(state.tasks[env], state.sites[env].decided)
+
+
+class _Tally(NamedTuple):
+    """Where queued tasks are counted, for a waiting task of `cycles`. The sums are by target, the counts by cell."""
+
+    sums: np.ndarray
+    counts: np.ndarray
+    log_counts: np.ndarray
+    observation: np.ndarray
+    targets: int
+    cycles: float
+    scale: tuple[float, float]
+
+
+@inlined
+def _new_tally(state: State, env: int, observation: np.ndarray, targets: int) -> _Tally:
+    config = state.config[0]
+    for position in range(TASK_FEATURES + (HISTOGRAM + config.histogram_bins) * targets):
+        observation[position] = 0
+    for cell in range(config.histogram_bins * targets):
+        state.bin_counts[cell] = 0
+    cycles, scale = _waiting_task(state, env).cycles, bin_scale(config, state.sites[env])
+    return _Tally(state.queue_sums, state.bin_counts, state.log_counts, observation, targets, cycles, scale)
+
+
+@inlined
+def _add_to_histogram(tally: _Tally, cell: int, tasks: int) -> None:
+    count = at(tally.counts, cell) + tasks
+    put(tally.counts, cell, count)
+    put(tally.observation, position_of(HISTOGRAM, 0, tally.targets) + cell, at(tally.log_counts, count))
+
+
+@inlined
+def _tally_listed(tally: _Tally, tasks: np.ndarray, listed: np.ndarray, length: int) -> int:
+    """Add the listed tasks to their targets' sums and histograms. Drops ended ones, and returns the new length."""
+    kept = 0
+    for position in range(length):
+        task = at(tasks, listed[position])
+        sums, is_there = at(tally.sums, task.target), int(task.tag != queues.ENDED)
+        # Tasks in transit count in full, and so do those that wait under FIFO.
+        remaining = max(min(task.cycles, task.tag - sums.virtual_time), 0.0)
+        add_queued(sums, remaining, tally.cycles)
+        _add_to_histogram(tally, cell_of(remaining, tally.scale, task.target, tally.targets), is_there)
+        put(listed, kept, listed[position])
+        kept += is_there
+    return kept
+
+
+@inlined
+def _tally_tree(tally: _Tally, cpu: Any, queued: Queued, target: int) -> None:
+    """The same for the tasks in a long queue's tree, each of which has its key less `done` left to do."""
+    nodes, root, sums, (per_cycle, last_bin) = queued.nodes, cpu.tree, tally.sums[target], tally.scale
+    done, length = 0.0 if queued.fifo else sums.virtual_time, nodes[root].count
+    sums.backlog += max(nodes[root].total - length * done, 0.0)
+    sums.overlap += max(sum_tree.capped_sum(nodes, root, done + tally.cycles) - length * done, 0.0)
+    counted = bin_index = 0
+    while counted < length:
+        up_to = length if bin_index == last_bin else sum_tree.count_below(nodes, root, done, per_cycle, bin_index + 1)
+        _add_to_histogram(tally, bin_index * tally.targets + target, up_to - counted)
+        counted, bin_index = up_to, bin_index + 1
+
+
+@kernel
+def _tally_queue(tally: _Tally, cpu: Any, queued: Queued, target: int) -> None:
+    listed = queued.heap.task  # type: ignore[attr-defined]  # Only projections need the heap.
+    _tally_listed(tally, queued.tasks, listed, queues.list_tasks(cpu, queued, listed, 0))
+    if cpu.is_long:
+        _tally_tree(tally, cpu, queued, target)
+
+
+@kernel
+def _tally_long_queues(state: State, env: int, tally: _Tally) -> None:
+    """Count the tasks of the visible queues that are long, which are left out of `offloaded`."""
+    site, queued, has_changed = state.sites[env], queued_in(state, env), False
+    for target in range(FIRST_EDGE + site.num_edges):
+        cpu = cpu_of(state, env, target, _waiting_task(state, env).user)
+        has_changed |= queues.adapt_to_length(cpu, queued, state.config[0].long_queue)
+        if cpu.is_long:
+            _tally_queue(tally, cpu, queued, target)
+    if has_changed:
+        site.num_offloaded = 0
+        for server in state.cpus[env, : site.num_edges + 1]:
+            if not server.is_long:
+                site.num_offloaded = queues.list_tasks(server, queued, state.offloaded[env], site.num_offloaded)
+
+
+@inlined
+def _tally_short_queues(state: State, env: int, tally: _Tally, device: Any) -> None:
+    site, queued, listed = state.sites[env], queued_in(state, env), state.offloaded[env]
+    # The device's tasks join the end of the servers' list for this once.
+    length = site.num_offloaded if device.is_long else queues.list_tasks(device, queued, listed, site.num_offloaded)
+    site.num_offloaded -= length - _tally_listed(tally, queued.tasks, listed, length)
 
 
 @inlined
 def _open_queue(state: State, env: int, cpu: Any, target: int) -> None:
     """Bring a CPU up to the waiting task's arrival, and get its sums ready."""
-    now, sums = state.tasks[env, np.uint64(state.sites[env].decided)].arrival, state.queue_sums[target]
-    queues.advance(cpu, state.tasks[env], state.links[env], now, state.config[0].fifo)
+    now, sums = _waiting_task(state, env).arrival, state.queue_sums[target]
+    queues.advance(cpu, queued_in(state, env), now)
     sums.virtual_time, sums.backlog, sums.overlap = queues.virtual_time_at(cpu, now), 0.0, 0.0
-
-
-@inlined
-def _measure_tasks(
-    state: State, env: int, listed: np.ndarray, length: int, observation: np.ndarray, targets: int
-) -> int:
-    """Add the listed tasks to their targets' sums and histograms. Drops ended ones, and returns the new length."""
-    config, site, tasks = state.config[0], state.sites[env], state.tasks[env]
-    bins, cycles = config.histogram_bins, tasks[np.uint64(site.decided)].cycles
-    scale, kept = bin_scale(config, site), np.uint64(0)
-    for position in range(length):
-        index = listed[position]
-        task = tasks[np.uint64(index)]
-        tag, target = task.tag, task.target
-        sums = state.queue_sums[np.uint64(target)]
-        # Tasks in transit count in full, and so do those that wait under FIFO.
-        remaining = max(min(task.cycles, tag - sums.virtual_time), 0.0)
-        add_queued(sums, remaining, cycles)
-        listed[kept], state.task_scratch[kept] = index, cell_of(remaining, scale, target, targets)
-        kept += np.uint64(tag != queues.ENDED)
-    for position in range(TASK_FEATURES + (HISTOGRAM + bins) * targets):
-        observation[position] = 0
-    for position in range(bins * targets):
-        state.bin_counts[position] = 0
-    for position in range(np.int64(kept)):
-        cell = np.uint64(state.task_scratch[position])
-        in_bin = state.bin_counts[cell] + 1
-        state.bin_counts[cell] = in_bin
-        observation[position_of(HISTOGRAM, 0, targets) + cell] = state.log_counts[np.uint64(in_bin)]
-    return int(np.int64(kept))
 
 
 @inlined
 def observe(state: State, env: int, first_slot: int) -> None:
     """Write the waiting task's observation, which then needs `compress_features`. Other devices catch up later."""
     config, site, observation = state.config[0], state.sites[env], state.observation[env]
-    task, targets = state.tasks[env, np.uint64(site.decided)], state.mask.shape[1]
+    task, targets, may_be_long = _waiting_task(state, env), state.mask.shape[1], False
     for target in range(FIRST_EDGE + site.num_edges):
-        _open_queue(state, env, cpu_of(state, env, target, task.user), target)
-    # The device's tasks join the end of the servers' list for this once.
-    listed = state.offloaded[env]
-    on_device = queues.list_tasks(cpu_of(state, env, DEVICE, task.user), state.links[env], listed, site.num_offloaded)
-    site.num_offloaded = (
-        _measure_tasks(state, env, listed, site.num_offloaded + on_device, observation, targets) - on_device
-    )
+        cpu = cpu_of(state, env, target, task.user)
+        _open_queue(state, env, cpu, target)
+        may_be_long |= (cpu.num_running > config.long_queue) | (cpu.is_long != 0)
+    tally = _new_tally(state, env, observation, targets)
+    if may_be_long:
+        _tally_long_queues(state, env, tally)
+    _tally_short_queues(state, env, tally, cpu_of(state, env, DEVICE, task.user))
 
     placing, bits = placing_of(config, site, task.cycles), task.bits
     fixed_rate = not math.isnan(site.uplink_rate)
@@ -206,19 +274,18 @@ def observe(state: State, env: int, first_slot: int) -> None:
     for target in range(FIRST_EDGE + site.num_edges):
         cpu, sums, upload = cpu_of(state, env, target, task.user), state.queue_sums[target], 0.0
         if target != DEVICE:
-            efficiency = 1.0 if fixed_rate else state.efficiency[np.uint64(first_slot + target - 1)]
-            upload = upload_at_unit_efficiency / efficiency
+            upload = upload_at_unit_efficiency / (1.0 if fixed_rate else at(state.efficiency, first_slot + target - 1))
         write_queue(site, cpu.freq, cpu.num_running + cpu.num_in_transit, sums, observation, target, targets)
         cpu.transit, cpu.energy = write_estimates(placing, cpu.freq, upload, sums, observation, target, targets)
 
 
 @kernel
-def observe_devices(state: State, env: int, listed: np.ndarray, out: np.ndarray) -> None:
+def observe_devices(state: State, env: int, out: np.ndarray) -> None:
     """Write each user's device queue into a row of `out`, as an observation with one target and no task."""
+    site, sums = state.sites[env], state.queue_sums[DEVICE]
     for user in range(len(out)):
         cpu = cpu_of(state, env, DEVICE, user)
         _open_queue(state, env, cpu, DEVICE)
-        length = queues.list_tasks(cpu, state.links[env], listed, 0)
-        _measure_tasks(state, env, listed, length, out[user], 1)
-        write_queue(state.sites[env], cpu.freq, length, state.queue_sums[DEVICE], out[user], DEVICE, 1)
+        _tally_queue(_new_tally(state, env, out[user], 1), cpu, queued_in(state, env), DEVICE)
+        write_queue(site, cpu.freq, cpu.num_running + cpu.num_in_transit, sums, out[user], DEVICE, 1)
         compress_features(out[user], 1)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pace_envs.offload.queues import settle
 from pace_envs.offload.simulator import OffloadSimulator
+from pace_envs.offload.state import queued_in
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,11 @@ def records_of(simulator: OffloadSimulator, index: int) -> TaskRecords:
     """The records of the current episode of one of a simulator's environments."""
     state = simulator.state
     site = state.sites[index]
-    tasks = state.tasks[index, : site["decided"]]
+    tasks, cpus = state.tasks[index, : site["decided"]], state.cpus[index]
+    if cpus["is_long"].any():
+        tasks = tasks.copy()  # So that not even rounding depends on who asked for records.
+        for cpu in cpus[cpus["is_long"] != 0]:
+            settle(cpu, queued_in.py_func(state, index)._replace(tasks=tasks))
     return TaskRecords(
         transit=tasks["ready"] - tasks["arrival"],
         time_unit=float(site["time_unit"]),

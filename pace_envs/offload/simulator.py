@@ -104,7 +104,7 @@ class OffloadSimulator(BatchSimulator):
         """For each user, the observation rows of their device up to the tiers'. Those that need a task are 0."""
         rows = observation.HISTOGRAM + self.settings.histogram_bins
         out = np.zeros((self.settings.num_users, observation.TASK_FEATURES + rows), dtype=np.float32)
-        observe_devices(self.state, index, np.empty_like(self.state.task_scratch), out)
+        observe_devices(self.state, index, out)
         return out[:, observation.TASK_FEATURES :]
 
     def waiting_task(self, index: int) -> np.void:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pace_envs.compiled import inlined
 from pace_envs.offload.observation import CONTEXT_FEATURES, FIRST_EDGE, observation_size
 from pace_envs.offload.settings import OffloadSettings
 
@@ -11,6 +12,8 @@ MAX_STATE_BYTES = 8 * 2**30
 NO_TASK = -1
 BLOCK = 16
 """Environments that take each stage of a step together: enough to fill vector registers, few enough for the cache."""
+LONG_QUEUE = 128
+"""The number of tasks at a CPU from which a tree is quicker than visiting each; see `queues`."""
 
 
 def _record(floats: str, ints: str = "", pairs: str = "", keys: str = "") -> np.dtype:
@@ -24,7 +27,7 @@ def _record(floats: str, ints: str = "", pairs: str = "", keys: str = "") -> np.
 CONFIG = _record(
     floats="total_rate cycles_per_bit kappa tx_power noise_density histogram_width "
     "recorded_cycles recorded_bits deadline",
-    ints="num_users num_tasks histogram_bins fifo",
+    ints="num_users num_tasks histogram_bins fifo long_queue",
     pairs="num_edges edge_freq cloud_freq local_freq load mean_task_bits bandwidth uplink_rate cloud_delay burstiness "
     "edge_distance cloud_distance",
 )
@@ -35,14 +38,17 @@ SITE = _record(
     ints="num_edges decided num_offloaded first_row",
     keys="task_key fading_key",
 )
-# `running` and `in_transit` are the heads of two lists of tasks; see `queues`. `transit` and `energy` are what the
-# waiting task would need on this CPU. The cloud comes first, then the edge servers, then the devices.
+# The cloud comes first, then the edge servers, then the devices. `transit` and `energy` are what the waiting task would
+# need on this CPU. For the rest see `queues`. `running` and `in_transit` head two lists, and under FIFO the first ends
+# in `last`. `pool_delay` is the latency that the tasks in transit are projected to add to the pool.
 CPU = _record(
-    floats="freq clock virtual_time speed next_end next_start last_tag transit energy",
-    ints="running in_transit num_running num_in_transit",
+    floats="freq clock virtual_time speed next_event transit energy pool_delay pooled_cycles",
+    ints="running in_transit num_running num_in_transit last is_long tree watch_tree",
 )
 # `completion` is when the task ends if no more arrive.
 TASK = _record(floats="arrival cycles bits ready tag completion energy", ints="user target")
+HEAP_ENTRY = _record(floats="tag pool_work", ints="task")
+NODE = np.dtype([("key", "f8"), ("total", "f8"), ("child", "i4", (2,)), ("parent", "i4"), ("count", "i4")], align=True)
 QUEUE_SUMS = _record(floats="virtual_time backlog overlap")
 ROW = _record(floats="time bits cycles", ints="user")
 
@@ -53,7 +59,7 @@ class State(NamedTuple):
     config: np.ndarray  # One record.
     fixed_edge_freqs: np.ndarray  # Shared; empty unless `edges` is set.
     rows: np.ndarray  # Shared; empty unless `workload` is set.
-    task_scratch: np.ndarray  # Shared scratch space, with room for every task of an episode.
+    heap: np.ndarray  # Shared scratch space, with room for every task of an episode.
     link_draws: np.ndarray  # Shared scratch space, for the links of one block of environments.
     efficiency: np.ndarray  # Likewise.
     queue_sums: np.ndarray  # Shared scratch space, by target.
@@ -62,12 +68,46 @@ class State(NamedTuple):
     sites: np.ndarray
     cpus: np.ndarray
     tasks: np.ndarray
-    links: np.ndarray  # By task; see `queues`.
-    offloaded: np.ndarray  # The first `num_offloaded` are the tasks on servers, some of which may have just ended.
+    links: np.ndarray
+    nodes: np.ndarray  # By kind of tree and task.
+    offloaded: np.ndarray  # The first `num_offloaded` are the tasks of servers' short queues. Some may have just ended.
     mean_snr: np.ndarray  # By user and link.
     observation: np.ndarray
     context: np.ndarray
     mask: np.ndarray
+
+
+class Queued(NamedTuple):
+    """What the queues of one environment share. The arrays are by task."""
+
+    tasks: np.ndarray
+    # The next task of each list. Apart from the tasks it stays in the cache, so a walk need not wait for each task.
+    links: np.ndarray
+    heap: np.ndarray
+    nodes: np.ndarray
+    watch_nodes: np.ndarray
+    fifo: int
+    deadline: float
+
+
+@inlined
+def at(values: np.ndarray, index: int) -> Any:
+    """`values[index]`, without numba's test for a negative index."""
+    return values[np.uint64(index)]
+
+
+@inlined
+def put(values: np.ndarray, index: int, value: Any) -> None:
+    """`values[index] = value`, likewise."""
+    values[np.uint64(index)] = value
+
+
+@inlined
+def queued_in(state: State, env: int) -> Queued:
+    config, nodes = state.config[0], state.nodes[env]
+    return Queued(
+        state.tasks[env], state.links[env], state.heap, nodes[0], nodes[-1], config["fifo"], config["deadline"]
+    )
 
 
 class StepArrays(NamedTuple):
@@ -114,17 +154,19 @@ def allocate(settings: OffloadSettings, num_envs: int, deadline: float | None) -
         )
     arrays = {name: np.zeros((num_envs, *shape), dtype=kind) for name, (shape, kind) in _shapes(settings).items()}
     arrays["sites"]["pinned_preference"] = np.nan if settings.preference is None else settings.preference
-    rows = _recorded_rows(settings)
+    rows, room = _recorded_rows(settings), arrays["tasks"].shape[1]
     return State(
         config=config_of(settings, rows, deadline),
         fixed_edge_freqs=np.array(settings.edges or (), dtype=float),
         rows=rows,
-        task_scratch=np.zeros(arrays["tasks"].shape[1], dtype=np.int32),
+        heap=np.zeros(room, dtype=HEAP_ENTRY),
+        # Only long queues write to these, so until then the system gives them no memory.
+        nodes=np.zeros((num_envs, 1 if deadline is None else 2, room), dtype=NODE),
         link_draws=np.zeros(BLOCK * (settings.max_edges + 1), dtype=np.uint64),
         efficiency=np.zeros(BLOCK * (settings.max_edges + 1), dtype=np.float32),
         queue_sums=np.zeros(settings.max_edges + FIRST_EDGE, dtype=QUEUE_SUMS),
         bin_counts=np.zeros(settings.histogram_bins * (settings.max_edges + FIRST_EDGE), dtype=np.int32),
-        log_counts=np.log1p(np.arange(arrays["tasks"].shape[1])).astype(np.float32),
+        log_counts=np.log1p(np.arange(room)).astype(np.float32),
         **arrays,
     )
 
@@ -147,6 +189,7 @@ def config_of(settings: OffloadSettings, rows: np.ndarray, deadline: float | Non
         "noise_density": 10 ** (settings.noise_dbm_per_hz / 10) / 1000,
         "fifo": settings.discipline == "fifo",
         "deadline": deadline,
+        "long_queue": LONG_QUEUE,
     }
     if len(rows):
         span = rows["time"][-1]

@@ -7,19 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pace_algos import Greedy
-from pace_algos.evaluation.offload import Evaluator
+from pace_algos import Greedy, evaluate
 from pace_envs.offload import observation_parts, task_records
 from pace_envs.offload.logarithm import log1p
+from pace_envs.offload.observation import BACKLOG, HISTOGRAM, QUEUE_LENGTH
+from pace_envs.offload.state import LONG_QUEUE
 
-MO = "MEC-Offload-MO-v0"
+MO, CONSTRAINED = "MEC-Offload-MO-v0", "MEC-Offload-Constrained-v0"
 
 
-def scripted(tasks, env_id=MO, **settings):
+def scripted(tasks, env_id=MO, long_queue=LONG_QUEUE, **settings):
     """An environment that replays (time, bits, cycles) rows, by default on 1 Hz CPUs and 1 bit/s links."""
     frame = pd.DataFrame(tasks, columns=["time", "size", "cycles", "user"][: len(tasks[0])])
     site = {"edges": [1.0], "cloud_freq": 1.0, "local_freq": 1.0, "uplink_rate": 1.0, "cloud_delay": 0.0}
     env = gym.make(env_id, workload=frame, num_tasks=None, **{**site, **settings})
+    env.unwrapped.simulator.state.config["long_queue"] = long_queue
     return env, env.reset(seed=0)[0]
 
 
@@ -63,13 +65,15 @@ scenarios = st.lists(
 
 
 @pytest.mark.parametrize("discipline", ["ps", "fifo"])
-@given(rows=scenarios)
-def test_every_step_agrees_with_the_plain_simulator(discipline, rows):
+@pytest.mark.parametrize("long_queue", [0, 2, LONG_QUEUE])
+@given(rows=scenarios, deadline=st.sampled_from([1.2345, 7.6543, 21.0987]))
+def test_every_step_agrees_with_the_plain_simulator(discipline, long_queue, rows, deadline):
     gaps, bits, cycles, users, actions = zip(*rows, strict=True)
     times = np.cumsum(gaps) - gaps[0]
     freqs, tasks = [0.5, 3.0, 1.0, 2.0], list(zip(times, bits, cycles, users, strict=True))
-    env, seen = scripted(tasks, edges=freqs[2:], cloud_freq=3, local_freq=0.5, cloud_delay=0.5, discipline=discipline)
-    mean_cycles, placed, total = np.mean(cycles), [], 0.0
+    site = {"edges": freqs[2:], "cloud_freq": 3, "local_freq": 0.5, "cloud_delay": 0.5, "histogram_width": 0.2468}
+    env, seen = scripted(tasks, CONSTRAINED, long_queue, discipline=discipline, deadline=deadline, **site)
+    mean_cycles, placed, total, misses = np.mean(cycles), [], 0.0, 0
     for (time, size, work, user), action in zip(tasks, actions, strict=True):
         parts = observation_parts(seen)
         names, transits = [("device", user), 1, 2, 3], [0, size + 0.5, size, size]
@@ -84,13 +88,15 @@ def test_every_step_agrees_with_the_plain_simulator(discipline, rows):
             # A task that ends at this very moment may fall on either side.
             just_ended = sum(end is not None and end > time - 1e-11 for end in done)
             assert len(left) <= parts.queue_length[target] <= len(left) + just_ended
+            bins = np.minimum(np.array(left) / (0.2468 * mean_cycles), 15).astype(int)
+            assert parts.histogram[target, 1:].tolist() == np.bincount(bins, minlength=16)[1:].tolist()
         placed.append((names[action], freqs[action], time + transits[action], work))
         completions = run_site(placed, discipline)
         seen, _, _, _, info = env.step(action)
-        total += info["added_latency"]
-        assert total == pytest.approx(sum(completions) - times[: len(placed)].sum(), abs=1e-9)
-    records = task_records(env)
-    assert records.completion == pytest.approx(completions, abs=1e-9)
+        total, misses = total + info["added_latency"], misses + info["cost"]
+        latencies, records = completions - times[: len(placed)], task_records(env)
+        assert (total, misses) == pytest.approx((latencies.sum(), np.sum(latencies > deadline)), abs=1e-9)
+        assert records.completion == pytest.approx(completions, abs=1e-9)
     assert (records.bits.tolist(), records.target.tolist()) == (list(bits), list(actions))
 
 
@@ -133,14 +139,63 @@ def test_equal_tasks_wait_less_under_fifo_as_md1_theory_says():
         assert np.mean([env.step(2)[4]["added_latency"] for _ in frame.index]) == pytest.approx(expected, rel=0.04)
 
 
-def test_a_queue_of_twenty_thousand_drops_nothing():
-    count = 20_000
-    env, seen = scripted([(0, 0, 1)] * count, discipline="fifo")
+@pytest.mark.parametrize("discipline", ["ps", "fifo"])
+def test_a_batch_of_fifty_thousand_ends_as_the_closed_form_says(discipline):
+    count, deadline = 50_000, 30_000.5
+    works = np.random.default_rng(0).permutation(np.repeat([0.5, 1.0, 1.5, 1.0], count // 4))
+    env, _ = scripted([(0, 0, work) for work in works], CONSTRAINED, discipline=discipline, deadline=deadline)
+    total = misses = 0
     for _ in range(count):
-        seen, *_ = env.step(2)
-    parts = observation_parts(seen)
-    assert parts.queue_length[2] == parts.histogram[2, 4] == count
-    assert task_records(env).latency.tolist() == list(range(1, count + 1))
+        seen, _, _, _, info = env.step(2)
+        total, misses = total + info["added_latency"], misses + info["cost"]
+    # Under processor sharing a task ends once every task has had the smaller of the two works.
+    shared = {work: np.minimum(works, work).sum() for work in set(works)}
+    expected = np.cumsum(works) if discipline == "fifo" else np.array([shared[work] for work in works])
+    np.testing.assert_allclose(task_records(env).latency, expected, rtol=1e-12)
+    assert (total, misses) == (pytest.approx(expected.sum(), rel=1e-12), np.sum(expected > deadline))
+    assert observation_parts(seen).histogram[2, 2:7].tolist() == [count / 4, 0, count / 2, 0, count / 4]
+
+
+def bursts(seed):
+    """Tasks and actions that overload a device and a server twice, in batches, with a pause that drains both."""
+    generator, count = np.random.default_rng(seed), 1400
+    gaps = generator.exponential(0.2, count) * (generator.random(count) < 0.5)
+    gaps[count // 2 - 80 : count // 2] = 12
+    tasks = zip(gaps.cumsum(), generator.exponential(1, count), generator.pareto(2, count), [0] * count, strict=True)
+    return list(tasks), generator.choice([0, 2], count)
+
+
+@pytest.mark.parametrize("discipline", ["ps", "fifo"])
+@pytest.mark.parametrize(("seed", "deadline"), [(0, 5), (1, 60), (2, 200)])
+def test_long_queues_step_as_short_ones_do_and_end_as_in_the_plain_simulator(discipline, seed, deadline):
+    tasks, actions = bursts(seed)
+    env, without_trees = (
+        scripted(tasks, CONSTRAINED, long_queue, discipline=discipline, deadline=deadline)[0]
+        for long_queue in (LONG_QUEUE, len(tasks))
+    )
+    long_queues = [0]
+    for action in actions:
+        (seen, reward, _, _, info), expected = env.step(action), without_trees.step(action)
+        np.testing.assert_allclose(seen["observation"], expected[0]["observation"], rtol=1e-6)
+        assert (reward, info["cost"]) == (pytest.approx(expected[1], rel=1e-9), expected[4]["cost"])
+        long_queues.append(env.unwrapped.simulator.state.cpus["is_long"].sum())
+    assert np.diff(long_queues).clip(0).sum() >= 4  # Both trees were built, dropped and built again.
+    records = task_records(env)
+    placed = zip(actions, np.ones(len(tasks)), records.arrival + records.transit, records.cycles, strict=True)
+    np.testing.assert_allclose(records.completion, run_site(list(placed), discipline), rtol=1e-11)
+
+
+def test_looking_at_long_queues_changes_no_result():
+    tasks, actions = bursts(3)
+    tasks = [(*task[:3], index // 300 % 2) for index, task in enumerate(tasks)]
+    watched, alone = (scripted(tasks, CONSTRAINED, long_queue=16, deadline=60)[0] for _ in range(2))
+    for action, (*_, user) in zip(actions, [*tasks[1:], tasks[0]], strict=True):
+        stepped = watched.step(action)
+        np.testing.assert_equal(stepped, alone.step(action))
+        task_records(watched)
+        device, parts = watched.unwrapped.simulator.device_queues(0)[user], observation_parts(stepped[0])
+        queue_rows = [QUEUE_LENGTH, BACKLOG, *range(HISTOGRAM, len(device))]
+        np.testing.assert_allclose(device[queue_rows], parts.rows[queue_rows, 0], rtol=1e-6)
 
 
 def test_histogram_counts_remaining_work_and_tasks_in_transit():
@@ -201,9 +256,9 @@ def test_two_policies_meet_the_same_channels():
 
 def test_deadline_costs_sum_to_the_number_of_missed_deadlines():
     # The second task makes the first late, and pays for it.
-    env, _ = scripted([(0, 0, 4), (1, 0, 1)], "MEC-Offload-Constrained-v0", deadline=4.5)
+    env, _ = scripted([(0, 0, 4), (1, 0, 1)], CONSTRAINED, deadline=4.5)
     assert [env.step(2)[4]["cost"] for _ in range(2)] == [0, 1]
-    env = gym.make("MEC-Offload-Constrained-v0", deadline=20)
+    env = gym.make(CONSTRAINED, deadline=20)
     env.reset(seed=0)
     cost = sum(env.step(action % 8)[4]["cost"] for action in range(100))
     assert 0 < cost == np.sum(task_records(env).latency > 20)
@@ -211,7 +266,7 @@ def test_deadline_costs_sum_to_the_number_of_missed_deadlines():
 
 
 def test_the_three_ids_share_their_dynamics():
-    ids = (MO, "MEC-Offload-Vector-v0", "MEC-Offload-Constrained-v0")
+    ids = (MO, "MEC-Offload-Vector-v0", CONSTRAINED)
     scalar, vector, constrained = envs = [gym.make(env_id, num_edges=6) for env_id in ids]
     scalar.unwrapped.set_preference((0.3, 0.7))
     for env in envs:
@@ -227,8 +282,7 @@ def test_the_three_ids_share_their_dynamics():
 
 
 def test_greedy_matches_the_reference_values():
-    evaluator = Evaluator({"num_edges": 6}, episodes=600)
-    result = evaluator.score(evaluator.greedy)
+    result = evaluate(Greedy(MO), MO, episodes=600, env_kwargs={"num_edges": 6})
     latency, energy = result.points.T
     assert latency == pytest.approx([7.36, 3.87, 2.55, 2.12, 2.14, 2.03, 1.73, 1.57, 1.51, 1.43, 1.45], rel=0.015)
     assert energy == pytest.approx(

@@ -1,5 +1,6 @@
 """Wrappers that give an environment a cost, or move it between the five-value and the six-value step."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -41,9 +42,8 @@ def reported_cost(info: dict[str, Any]) -> float:
 class _CostWrapper(gym.Wrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env, cost_limit: float | None):
         gym.Wrapper.__init__(self, env)
-        # Without the attribute, a learner finds the limit of the environment inside or asks for one.
-        if cost_limit is not None:
-            self.cost_limit = checks.number("cost_limit", cost_limit)
+        # None hides the limit of the environment inside, which is for another cost.
+        self.cost_limit = None if cost_limit is None else checks.number("cost_limit", cost_limit)
 
 
 class FunctionCost(_CostWrapper):
@@ -57,20 +57,23 @@ class FunctionCost(_CostWrapper):
         if not callable(function):
             raise ValueError(f"FunctionCost needs function(observation, action, next_observation, info): {function!r}.")
         RecordConstructorArgs.__init__(self, function=function, cost_limit=cost_limit, _disable_deepcopy=True)
-        # A limit that the environment inside has is for another cost, so this hides it.
-        self.cost_limit = None  # type: ignore[assignment]
         super().__init__(env, cost_limit)
         self.function = function
         self._observation: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._observation, info = self.env.reset(seed=seed, options=options)
-        return self._observation, info
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._observation = copy.deepcopy(observation)
+        return observation, info
 
     def step(self, action: Any) -> Step:
+        # The environment may change the action in place, and write each observation into the same arrays.
+        given = copy.deepcopy(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        cost = checked_cost(self.function(self._observation, action, observation, info), "The cost function's result")
-        self._observation = observation
+        cost = checked_cost(self.function(self._observation, given, observation, info), "The cost function's result")
+        self._observation = copy.deepcopy(observation)
+        if terminated or truncated:
+            observation = self._observation  # A vector environment resets before it makes its own copy.
         return observation, reward, terminated, truncated, {**info, COST_KEY: cost}
 
 
@@ -105,10 +108,11 @@ class VelocityCost(_CostWrapper):
 
     def step(self, action: Any) -> Step:
         robot: Any = self.env.unwrapped
-        before = None if self.body is None else robot.get_body_com(self.body)[:2].copy()
+        before = None if self.body is None else (robot.get_body_com(self.body)[:2].copy(), robot.data.time)
         observation, reward, terminated, truncated, info = self.env.step(action)
         if before is not None:
-            x_velocity, y_velocity = (robot.get_body_com(self.body)[:2] - before) / robot.dt
+            seconds = round((robot.data.time - before[1]) / robot.dt) * robot.dt  # A wrapper may repeat the action.
+            x_velocity, y_velocity = (robot.get_body_com(self.body)[:2] - before[0]) / seconds
         elif "x_velocity" in info:
             x_velocity, y_velocity = info["x_velocity"], info.get("y_velocity", 0.0)
         else:
@@ -123,6 +127,8 @@ class FromSafetyGymnasium(_CostWrapper):
     def __init__(self, env: gym.Env, cost_limit: float | None = None):
         RecordConstructorArgs.__init__(self, cost_limit=cost_limit)
         super().__init__(env, cost_limit)
+        if cost_limit is None:
+            del self.cost_limit  # The cost is that of the environment inside, and so is its limit.
 
     def step(self, action: Any) -> Step:
         result: tuple[Any, ...] = self.env.step(action)

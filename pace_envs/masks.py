@@ -1,5 +1,6 @@
 """Action masks for other people's environments."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
@@ -32,6 +33,9 @@ class MaskInObservation(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            # The reset that follows may write over them before a vector environment has made its copies.
+            observation, info = copy.deepcopy(observation), dict(info)
         return self._with_mask(observation, info, terminated), reward, terminated, truncated, info
 
     def action_masks(self) -> np.ndarray:

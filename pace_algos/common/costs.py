@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
@@ -12,8 +12,9 @@ import numpy as np
 from gymnasium import wrappers
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
+from pace_algos.common.layers import intercepted, layers_of, local_envs
 from pace_envs.costs import COST_KEY, reported_cost
 
 _PLAIN = gym.Wrapper, gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, Monitor
@@ -34,13 +35,6 @@ def step_costs(infos: list[dict[str, Any]]) -> np.ndarray:
     return np.array([reported_cost(info) for info in infos])
 
 
-def layers_of(env: gym.Env) -> Iterator[gym.Env]:
-    """The wrappers from the outside in, and then the environment itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers_of(env.env)
-
-
 class _LostCost:
     """Stands in for a cost that misses some steps. A wrapper further out may replace it, but nothing may use it."""
 
@@ -57,37 +51,18 @@ class _LostCost:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = refuse
 
 
-class _AuditedStep:
-    """Takes the place of one layer's `step`, and compares its cost with those that the layer `inside` gave it."""
-
-    def __init__(self, layer: gym.Env, inside: "_AuditedStep | None", is_outermost: bool):
-        self.layer, self.step, self.inside, self.is_outermost = layer, layer.step, inside, is_outermost
-        self.own_step = vars(layer).get("step")
-        self.costs: list[Any] = []
-
-    def __call__(self, action: Any) -> Any:
-        inner: list[Any] = []
-        if self.inside is not None:
-            self.inside.costs = inner
-        *values, info = self.step(action)
-        cost = info.get(COST_KEY)
-        if len(inner) > 1 and _drops_some(cost, inner):
-            cost = _LostCost(type(self.layer).__name__)
-            info = {**info, COST_KEY: cost}
-        if not self.is_outermost:
-            self.costs.append(cost.copy() if isinstance(cost, np.ndarray) else cost)
-        elif isinstance(cost, _LostCost):
-            cost.refuse()
-        return *values, info
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy of the environment is not audited, and steps its own layers.
-        return functools.partial, (self.own_step,) if self.own_step else (type(self.layer).step, self.layer)
-
-    def remove(self) -> None:
-        del self.layer.step
-        if self.own_step:
-            vars(self.layer)["step"] = self.own_step
+def _audited_step(name: str, inner: list[Any], own: list[Any] | None, step: Callable[[Any], Any], action: Any) -> Any:
+    """One layer's step. The layer inside adds its costs to `inner`; this one, unless it is the outermost, to `own`."""
+    inner.clear()
+    *values, info = step(action)
+    cost = info.get(COST_KEY)
+    if len(inner) > 1 and _drops_some(cost, inner):
+        info = {**info, COST_KEY: (cost := _LostCost(name))}
+    if own is not None:
+        own.append(cost.copy() if isinstance(cost, np.ndarray) else cost)
+    elif isinstance(cost, _LostCost):
+        cost.refuse()
+    return *values, info
 
 
 def _drops_some(cost: Any, inner: list[Any]) -> bool:
@@ -106,10 +81,12 @@ def audited_costs(envs: Sequence[gym.Env]) -> Iterator[None]:
             layers = list(layers_of(env))
             if all(_takes_single_steps(wrapper) for wrapper in layers[:-1]):
                 continue
-            audit = None
-            for layer in reversed(layers):
-                audit = vars(layer)["step"] = _AuditedStep(layer, audit, layer is env)
-                undo.callback(audit.remove)
+            own = None
+            for layer in layers:
+                inner: list[Any] = []
+                audit = functools.partial(_audited_step, type(layer).__name__, inner, own)
+                undo.enter_context(intercepted(layer, audit))
+                own = inner
         yield
 
 
@@ -121,13 +98,12 @@ def _takes_single_steps(wrapper: gym.Env) -> bool:
 @contextmanager
 def audited_vec_costs(venv: VecEnv) -> Iterator[None]:
     """`audited_costs` for a VecEnv. Of environments in other processes, only the wrappers' names can be checked."""
-    inner = venv.unwrapped
-    if isinstance(inner, SubprocVecEnv):
-        for description in inner.env_method("__str__"):
+    if isinstance(venv.unwrapped, SubprocVecEnv):
+        for description in venv.env_method("__str__"):
             for name in re.findall(r"<(\w+)", description):
                 if name in _KNOWN_REPEATERS:
                     _LostCost(name).refuse()
                 if not (hasattr(wrappers, name) or hasattr(atari_wrappers, name) or name == "Monitor"):
                     break  # This one may compute the cost.
-    with audited_costs(inner.envs if isinstance(inner, DummyVecEnv) else []):
+    with audited_costs(local_envs(venv)):
         yield

@@ -1,20 +1,42 @@
 """What all of our SB3 learners do alike."""
 
-import secrets
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
 
+import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
+from pace_algos.common.layers import last_steps_copied
 from pace_algos.common.masking import refuse_unseen_masks
+from pace_algos.common.threads import using_threads
+from pace_algos.common.vec_env import first_attribute
 from pace_algos.seeds import training_seed
 from pace_envs import checks
-from pace_envs.simulator import MAX_ENVS
+
+_FEWEST_SCHEDULED_UPDATES = 25
+
+
+def number_or_schedule(name: str, value: float | Schedule, high: float = math.inf, above: bool = False) -> Any:
+    """Check an argument that may also be a function of the progress remaining, as in SB3."""
+    return value if callable(value) else checks.number(name, value, 0, high, above=above)
+
+
+def copied(observations: Any) -> Any:
+    """Observations that are safe to keep: an environment may write its next ones into the same arrays."""
+    if isinstance(observations, dict):
+        return {key: np.array(values) for key, values in observations.items()}
+    return np.array(observations)
 
 
 class Learner(BaseAlgorithm):
-    """Goes before an SB3 base class: seeds in disjoint blocks, defaults by policy, and checks of the environment.
+    """Goes before an SB3 base class: seeds, defaults by policy, schedules across calls, and checks of the environment.
 
     A policy class may have `learner_defaults`, which go before the learner's `defaults`, and `raw_inputs`: the
     switches of `VecNormalize` ("norm_obs", "norm_reward") that must be off, since it reads those in their own units.
@@ -22,6 +44,10 @@ class Learner(BaseAlgorithm):
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     use_masks: bool
+    torch_threads: int | None
+    observation_layout: dict[str, Any] | None = None
+    _progress_stretch = 1.0
+    _is_short_call = False
 
     @classmethod
     def defaults_with(cls, policy: str | type[BasePolicy]) -> dict[str, Any]:
@@ -29,7 +55,8 @@ class Learner(BaseAlgorithm):
         if isinstance(policy, str):
             checks.known_names([policy], cls.policy_aliases, "policy")
             policy = cls.policy_aliases[policy]
-        return {**cls.defaults, **getattr(policy, "learner_defaults", {})}
+        suited = getattr(policy, "learner_defaults", {})
+        return {name: suited.get(name, value) for name, value in cls.defaults.items()}
 
     @classmethod
     def _defaults_for(cls, policy: str | type[BasePolicy]) -> Callable[[str, Any], Any]:
@@ -37,19 +64,113 @@ class Learner(BaseAlgorithm):
         defaults = cls.defaults_with(policy)
         return lambda name, value: defaults[name] if value is None else value
 
+    @classmethod
+    def load(
+        cls, path: Any, env: GymEnv | None = None, device: torch.device | str = "cpu", *args: Any, **kwargs: Any
+    ) -> Self:
+        """As in SB3, but onto the CPU by default."""
+        return super().load(path, env, device, *args, **kwargs)
+
+    def _finish_setup(self) -> None:
+        """The end of every `_setup_model`, which also runs in `load`."""
+        if self.num_timesteps and self.seed is not None:
+            super().set_random_seed(self._seed_from_here(self.seed))
+        self._seed_new_episodes()
+        self._copy_layout()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._seed_new_episodes()
+
+    def abandon_episodes(self) -> None:
+        """Have the next `learn` reset the environment, onto episodes that the model has not met."""
+        self._last_obs = None
+        self._seed_new_episodes()
+
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
         if seed is not None and self.env is not None:
             self.env.seed(training_seed(seed))
 
-    def abandon_episodes(self) -> None:
-        """Have the next `learn` reset the environment, onto other streams of the run's block than its first ones."""
-        assert self.env is not None
-        self._last_obs = None
-        if self.seed is None:
-            self.env.seed(training_seed(secrets.randbits(31)))
-        else:
-            self.env.seed(training_seed(self.seed) + self.num_timesteps % (MAX_ENVS - self.n_envs + 1))
+    def _seed_from_here(self, seed: int) -> int:
+        """`seed` at first. A model that has trained takes another, or it would meet its first episodes again."""
+        if not self.num_timesteps:
+            return seed
+        return np.random.SeedSequence([seed, self.num_timesteps, self._n_updates]).generate_state(1).item()
+
+    def _seed_new_episodes(self) -> None:
+        if self.env is not None:
+            # Without a seed of the model's, the one that the environment was made with would repeat them as well.
+            seed = self.env.unwrapped._seeds[0] if self.seed is None and self.num_timesteps else self.seed
+            if seed is not None:
+                self.env.seed(training_seed(self._seed_from_here(seed)))
+
+    @contextmanager
+    def _learning(self) -> Iterator[None]:
+        """What surrounds a call of `learn`."""
+        if self.env is None:
+            raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
+        try:
+            with using_threads(self.torch_threads), last_steps_copied(self.env):
+                yield
+        except BaseException:
+            self._last_obs = None  # The environment may be a step ahead of the learner.
+            raise
+        self._check_weights()
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        steps_before = 0 if reset_num_timesteps else self.num_timesteps
+        resumes = steps_before > 0 and steps_before + total_timesteps == self._total_timesteps
+        if total_timesteps > 0 and not resumes:
+            self._progress_stretch = (steps_before + total_timesteps) / total_timesteps
+            updates = total_timesteps / self._update_interval()
+            self._is_short_call = self.num_timesteps > 0 and updates < _FEWEST_SCHEDULED_UPDATES
+            self._restart_schedules()
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._copy_layout(replace=True)
+        self._check_env()
+        return result
+
+    @abstractmethod
+    def _update_interval(self) -> float:
+        """The transitions from one update to the next."""
+
+    def _restart_schedules(self) -> None:
+        """Called when `learn` sets a new goal, and not when it resumes the way to an earlier one."""
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # SB3 counts from the first call of `learn`, which keeps every later call at the end of its schedules. Here each
+        # runs through them, unless it has too few updates for that: then it holds them at their middle.
+        remaining = max(1.0 - num_timesteps / total_timesteps, 0.0) * self._progress_stretch
+        self._current_progress_remaining = 0.5 if self._is_short_call else remaining
+
+    def _scheduled(self, value: float | Schedule) -> float:
+        """The present value of a `number_or_schedule`."""
+        return float(value(self._current_progress_remaining)) if callable(value) else value
+
+    def _copy_layout(self, replace: bool = False) -> None:
+        """Give the policy the environment's `observation_layout`. A loaded model keeps its own until it learns."""
+        if replace or self.observation_layout is None:
+            layout = first_attribute(self.env, "observation_layout")
+            self.observation_layout = None if layout is None else dict(layout)
+        self.policy.observation_layout = self.observation_layout  # type: ignore[assignment]
+
+    def _check_weights(self) -> None:
+        self._check_finite(*(float(weights.detach().sum()) for weights in self.policy.parameters()))
+
+    def _check_finite(self, *figures: float, rate: str = "learning_rate") -> None:
+        if not all(map(math.isfinite, figures)):
+            raise ValueError(
+                f"Training diverged after {self.num_timesteps:,} steps: a weight or a loss is NaN or infinite. "
+                f"Lower {rate}, and check that observations and rewards are finite and of moderate size."
+            )
 
     def _check_env(self, infos: list[dict[str, Any]] | None = None) -> None:
         """Refuse an environment whose masks the policy would not see, or whose normalisation it cannot take."""

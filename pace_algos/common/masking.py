@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from pace_envs.masks import MASK_KEY
 
-ILLEGAL_LOGIT = -1e9
+ILLEGAL_LOGIT = -1e30
 """Finite, so that probability × log-probability is 0 for a masked action and not NaN."""
 
 
@@ -16,9 +16,26 @@ def has_mask(observation_space: spaces.Space) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces
 
 
+def is_masked(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
+    """Whether observations carry a mask for these actions. One that does not fit them is refused."""
+    if not (has_mask(observation_space) and isinstance(action_space, spaces.Discrete)):
+        return False
+    if observation_space[MASK_KEY].shape != (action_space.n,):  # type: ignore[index]
+        raise ValueError(f"The observation's {MASK_KEY} must have one entry for each of {action_space.n} actions.")
+    return True
+
+
 def masked_log_softmax(logits: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
-    """Log-probabilities that give illegal actions no probability (ARLO eq. 22)."""
-    return torch.log_softmax(logits if legal is None else logits.masked_fill(~legal, ILLEGAL_LOGIT), dim=-1)
+    """Log-probabilities that give illegal actions no probability (ARLO eq. 22), however poor the legal ones look."""
+    if legal is not None:
+        logits = torch.where(legal, logits.clamp(min=ILLEGAL_LOGIT / 2), ILLEGAL_LOGIT)
+    return torch.log_softmax(logits, dim=-1)
+
+
+def refuse_empty_masks(legal: torch.Tensor | None) -> None:
+    """Raise if there is a state to act in that allows no action."""
+    if legal is not None and not legal.any(dim=-1).all():
+        raise ValueError("The action mask allows no action.")
 
 
 def refuse_unseen_masks(env: VecEnv, infos: list[dict] | None = None) -> None:

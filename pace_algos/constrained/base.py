@@ -17,26 +17,24 @@ from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from pace_algos.common.costs import audited_vec_costs, step_costs
-from pace_algos.common.learner import Learner
-from pace_algos.common.threads import using_threads
+from pace_algos.common.learner import Learner, copied, number_or_schedule
+from pace_algos.common.vec_env import first_attribute
 from pace_algos.constrained.advantages import generalized_advantages, standardized
 from pace_algos.constrained.episode_cost import EpisodeCostEstimator
 from pace_algos.constrained.episodes import EpisodeTracker
-from pace_algos.constrained.limits import own_limit, resolve_horizon, resolve_limit, time_limit
+from pace_algos.constrained.limits import declared_time_limit, own_limit, resolve_limit
 from pace_algos.constrained.networks import WeightAverage
 from pace_algos.constrained.offload_policy import OffloadPolicy
-from pace_algos.constrained.penalties import intrinsic_reward, relative_gap
+from pace_algos.constrained.penalties import DOMINANT_WEIGHT, intrinsic_reward, relative_gap
 from pace_algos.constrained.policies import ConstrainedPolicy, MlpPolicy, MultiInputPolicy
 from pace_algos.constrained.rollout import Batch, Rollout, minibatch_rows, take
+from pace_algos.constrained.schedule import Stage
 from pace_envs import checks
 
 _MIN_ROLLOUT_STEPS = 32
 """Per environment. Shorter pieces would leave advantages almost wholly to the critics."""
 _MAX_ACTION_BOUND = 1e15
-_FINAL_STEP_SCALE = 0.02
-_FINAL_NOISE_SCALE = 0.06
-_AVERAGED_SHARE = 0.1
-"""Of the decay."""
+_ROUNDING = 1 + 1e-6
 _DISCRETE_ENT_COEF, _BOX_ENT_COEF = 0.2, 0.002
 
 
@@ -52,9 +50,8 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         rollout_size: Transitions per update, over all environments.
         n_steps: Steps per environment and update, as in SB3, in place of `rollout_size`.
         learning_rate, batch_size, n_critic_updates: Adam's rate, the minibatch size and the epochs of the critics.
-        ent_coef: The entropy bonus; by default 0.2 for Discrete actions and 0.002 for a Box.
-        decay_fraction: The last part of `learn`, over which the actor's steps, the entropy bonus and the noise of Box
-            actions shrink, so that the policy settles at the limit. The final actor is the mean over its last tenth.
+        ent_coef: The entropy bonus; by default 0.002 for a Box, and 0.2 for Discrete actions, less as cost weighs more.
+        decay_fraction: The last part of `learn`, over which the policy settles at the limit: see `Stage`.
         intrinsic_coef, intrinsic_threshold: PACE's η, as a fraction of the mean absolute reward, and κ.
         use_masks: False ignores action masks.
         torch_threads: Torch's threads during `learn`; None leaves them as they are. Small networks gain nothing from
@@ -72,8 +69,6 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         "n_critic_updates": 3,
         "ent_coef": None,  # It depends on the action space.
         "target_kl": 0.02,
-        "penalty_coef": 4.0,
-        "temperature": 0.04,
     }
     n_values: ClassVar[int] = 2
     """How many signals have a critic."""
@@ -114,7 +109,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         super().__init__(
             policy,  # type: ignore[arg-type]
             env,
-            learning_rate if callable(learning_rate) else checks.number("learning_rate", learning_rate),
+            number_or_schedule("learning_rate", learning_rate),
             n_steps=0,
             gamma=checks.number("gamma", given("gamma", gamma), 0, 1),
             gae_lambda=checks.number("gae_lambda", given("gae_lambda", gae_lambda), 0, 1),
@@ -133,7 +128,9 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         )
         self.cost_limit = cost_limit  # type: ignore[assignment]
         self._first_env_limit = own_limit(self.env)
-        self.charge_full_horizon = charge_full_horizon
+        self.charge_full_horizon = (
+            None if charge_full_horizon is None else checks.flag("charge_full_horizon", charge_full_horizon)
+        )
         self.rollout_size = checks.integer("rollout_size", rollout_size, 2)
         self.n_steps = 0 if n_steps is None else checks.integer("n_steps", n_steps, 1)
         self._derived_n_steps = 0
@@ -146,7 +143,6 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self.torch_threads = None if torch_threads is None else checks.integer("torch_threads", torch_threads, 1)
         self._horizon: int | None = None
         self._time_limit: int | None = None
-        self._progress_stretch = 1.0
         self._last_actors = WeightAverage()
         self._forget_costs()
         if _init_setup_model:
@@ -180,6 +176,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **settings)
         self.policy = policy.to(self.device)
         self.policy.cost_limit = self.cost_limit
+        self._finish_setup()
 
     def learn(
         self,
@@ -192,10 +189,13 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     ) -> Self:
         """Train for `total_timesteps` transitions, rounded up to whole rollouts."""
         name = tb_log_name or type(self).__name__
-        if self.env is None:
-            raise ValueError("This model has no environment to learn in: pass env= to load, or call set_env.")
-        with using_threads(self.torch_threads), audited_vec_costs(self.env):
-            return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        updates_before = self._n_updates
+        with self._learning(), audited_vec_costs(self.env):  # type: ignore[arg-type]
+            super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        if self._n_updates > updates_before and (cost := self._expected_cost()) > self.cost_limit * _ROUNDING:
+            message = f"Training ended above the cost limit: about {cost:.3g} per episode against {self.cost_limit:g}."
+            warnings.warn(f"{message} Train for longer, or check that the limit can be met.", stacklevel=2)
+        return self
 
     def _setup_learn(
         self,
@@ -206,30 +206,31 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         assert self.env is not None
-        self._horizon, self._time_limit = resolve_horizon(self.charge_full_horizon, self.env), time_limit(self.env)
         if (own := own_limit(self.env)) not in (None, self._first_env_limit, self.cost_limit):
             message = f"This environment's cost limit is {own:g}, but the model keeps {self.cost_limit:g}."
             warnings.warn(f"{message} Set model.cost_limit to change that.", stacklevel=4)
         self.policy.cost_limit = self.cost_limit
         resets = reset_num_timesteps or self._last_obs is None
-        earlier_goal = None if reset_num_timesteps else self._total_timesteps
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        if total_timesteps > 0 and self._total_timesteps != earlier_goal:
-            # A resumed run keeps its goal and its decay. Further training gets a decay of its own.
-            self._progress_stretch = self._total_timesteps / total_timesteps
-            self.policy.limit_noise(None)
-            self._last_actors = WeightAverage()
         if reset_num_timesteps:
             self._forget_costs()
         if resets:
             self.episodes.restart(self.n_envs)
             self._stagger_episodes(self.env)
-        self._check_env()
         return result
+
+    def _update_interval(self) -> float:
+        return self.n_steps * self.n_envs
+
+    def _restart_schedules(self) -> None:
+        self.policy.limit_noise(None)
+        # Training goes on from the last actor, not from the mean that lags behind it.
+        if not (self._last_actors.swap_out(self.policy.actor_parameters()) and self._is_short_call):
+            self._last_actors = WeightAverage()
 
     def _stagger_episodes(self, env: VecEnv) -> None:
         """Spread the environments over the episode, where they allow it, so that each rollout sees all of its parts."""
-        limit = self._time_limit
+        limit = self._time_limit = declared_time_limit(env, self.episodes.steps)
         if limit is not None and limit > self.n_steps and env.has_attr("shorten_episode"):
             for index in range(1, self.n_envs):
                 steps = index * limit // self.n_envs
@@ -244,12 +245,12 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         policy.set_training_mode(False)
         rollout_buffer.reset()
         callback.on_rollout_start()
-        rollout_buffer.observations.append(self._last_obs)  # type: ignore[arg-type]
+        rollout_buffer.observations.append(copied(self._last_obs))
         for n_steps in range(n_rollout_steps):
             with torch.inference_mode():
                 obs_tensor = obs_as_tensor(self._last_obs, self.device)  # type: ignore[arg-type]
                 rollout_buffer.actions.append(policy(obs_tensor))
-            clipped_actions = actions = rollout_buffer.actions[-1].cpu().numpy()
+            clipped_actions = actions = rollout_buffer.actions[-1].cpu().numpy().copy()
             if isinstance(space, spaces.Box):
                 clipped_actions = actions.reshape(-1, *space.shape).clip(space.low, space.high)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
@@ -259,7 +260,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             self.num_timesteps += env.num_envs
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             episodes.costs += costs
-            rollout_buffer.observations.append(new_obs)  # type: ignore[arg-type]
+            rollout_buffer.observations.append(copied(new_obs))
             rollout_buffer.rewards[n_steps], rollout_buffer.costs[n_steps] = rewards, costs
             rollout_buffer.episode_steps[n_steps], rollout_buffer.costs_so_far[n_steps] = episodes.steps, episodes.costs
             rollout_buffer.dones[n_steps] = dones
@@ -275,12 +276,12 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     def _finish_episode(self, step: int, index: int, info: dict[str, Any]) -> None:
         timed_out = info.get("TimeLimit.truncated", False)
         if timed_out:
-            self.rollout_buffer.timeouts.append((step, index, info["terminal_observation"]))
+            self.rollout_buffer.timeouts.append((step, index, copied(info["terminal_observation"])))
         is_whole = not (timed_out and self.episodes.shortened[index])
         self.rollout_buffer.ends[step, index] = is_whole
         if is_whole:
             self._update_info_buffer([info], np.ones(1, dtype=bool))
-        self.episodes.finish(index, self.cost_limit, is_whole)
+        self.episodes.finish(index, self.cost_limit, is_whole, bool(timed_out))
 
     def dump_logs(self, iteration: int = 0) -> None:
         episodes = self.episodes
@@ -293,26 +294,36 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         super().dump_logs(iteration)
 
     @property
-    def step_scale(self) -> float:
-        """1 until the last `decay_fraction` of `learn`, then falling in a line to almost 0."""
-        if self.decay_fraction == 0:
-            return 1.0
-        remaining = self._current_progress_remaining * self._progress_stretch
-        return min(max(remaining / self.decay_fraction, _FINAL_STEP_SCALE), 1.0)
-
-    @property
-    def noise_scale(self) -> float:
-        """The cap on the noise of Box actions, relative to its first value.
-
-        The deterministic policy, which training never runs, keeps to the limit only if the noise ends up small. Less
-        noise changes the cost too, so the noise falls ahead of the steps and leaves some to make up for that.
-        """
-        return max(self.step_scale**2, _FINAL_NOISE_SCALE)
+    def stage(self) -> Stage:
+        """Where the present update lies in the schedule that ends a run."""
+        return Stage.at(self._current_progress_remaining, self.decay_fraction, self._is_short_call)
 
     def _cost_memory(self) -> float:
-        """The weight that earlier rollouts keep in the cost estimate. They stay valid longer as the steps shrink."""
         # Under a limit of 0, what is left of any old cost would count as a breach for ever.
-        return 1 - 0.75 * math.sqrt(self.step_scale) if self.cost_limit else 0.0
+        return self.stage.cost_memory if self.cost_limit else 0.0
+
+    def _measure_horizon(self) -> None:
+        """Find the time limit in the learner's own steps, and for how many steps every episode is charged."""
+        assert self.env is not None
+        if limit := self.episodes.time_limit():
+            self._time_limit = limit
+        elif self.episodes.steps.any():
+            self._time_limit = declared_time_limit(self.env, self.episodes.steps)
+        charges = self.charge_full_horizon
+        if charges is None:
+            charges = self._time_limit is not None and first_attribute(self.env, "charge_full_horizon")
+        self._horizon = (self._time_limit or self.cost_estimator.longest_episode) if charges else None
+
+    def _expected_cost(self) -> float:
+        return self.cost_estimator.expected_cost(self.cost_limit, self._horizon, self._time_limit)
+
+    def _entropy_weight(self, cost_weight: float) -> float:
+        weight = self.ent_coef * self.stage.step_scale
+        if self.policy.log_std is not None:
+            return weight
+        # The large bonus of Discrete actions is a reward, and must give way to cost as the other rewards do. A little
+        # stays, or the softmax would saturate before it reaches the limit.
+        return weight / (1 + min(cost_weight, DOMINANT_WEIGHT))
 
     def train(self) -> None:
         """Update the actor, the critics and the observation statistics from the rollout."""
@@ -320,7 +331,8 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         if not np.isfinite(rollout.rewards).all():
             raise ValueError("The environment returned a reward that is NaN or infinite.")
         self.cost_estimator.update(rollout.episode_steps, rollout.costs, rollout.ends, self._cost_memory())
-        expected_cost = self.cost_estimator.expected_cost(self.cost_limit, self._horizon, self._time_limit)
+        self._measure_horizon()
+        expected_cost = self._expected_cost()
         cost_weight = self._cost_weight(relative_gap(expected_cost, self.cost_limit))
 
         all_observations = rollout.all_observations(self.device)
@@ -333,16 +345,9 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             behaviour, actions = policy.distribution(features, legal), torch.cat(rollout.actions)
         batch = Batch(features, legal, actions, behaviour, behaviour.log_prob(actions), standardized(advantages))
         self._update_actor(batch, cost_weight)
-        if self.step_scale < _AVERAGED_SHARE:
-            # Cost answers a change of policy with a delay, so even small steps circle the point that they aim at.
-            self._last_actors.add(policy.actor_parameters())
-            if self._current_progress_remaining <= 0:
-                self._last_actors.copy_to(policy.actor_parameters())
         self._update_critics(features, targets)
-        if self.step_scale == 1:
-            # New statistics move the policy as well, and by more than the small steps at the end could undo.
-            policy.update_statistics(observations)
-        policy.limit_noise(self.noise_scale if self.step_scale < 1 else None)
+        self._follow_schedule(observations)
+        self._check_weights()
 
         self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -351,6 +356,16 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
         self.logger.record("train/entropy", behaviour.entropy().mean().item())
         if policy.log_std is not None:
             self.logger.record("train/std", policy.current_log_std().exp().mean().item())
+
+    def _follow_schedule(self, observations: PyTorchObs) -> None:
+        policy, stage = self.policy, self.stage
+        if stage.averaged:
+            self._last_actors.add(policy.actor_parameters(), stage.average_fading)
+            if self.num_timesteps >= self._total_timesteps:
+                self._last_actors.swap_in(policy.actor_parameters())
+        if not stage.is_settling:
+            policy.update_statistics(observations)
+        policy.limit_noise(stage.noise_scale if stage.is_settling else None)
 
     def _signals(self, next_values: np.ndarray) -> list[tuple[np.ndarray, float]]:
         """What each critic sums, with its discount."""
@@ -392,6 +407,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
                 policy.optimizer.zero_grad()
                 loss.backward()
                 policy.optimizer.step()
+        self._check_finite(loss.item())
         self.logger.record("train/value_loss", loss.item())
 
     @abstractmethod

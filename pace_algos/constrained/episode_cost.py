@@ -39,6 +39,11 @@ class EpisodeCostEstimator:
             totals = np.bincount(steps, values.ravel(), length)
             means[seen] += (totals - visits * means)[seen] / self._weights[seen]
 
+    @property
+    def longest_episode(self) -> int:
+        """The most steps that an episode has had so far."""
+        return len(self._weights)
+
     def expected_cost(self, limit: float, horizon: int | None = None, time_limit: int | None = None) -> float:
         """The expected episode cost or, given a `horizon`, that of an episode that long at the same cost per step."""
         survival = np.concatenate([[1.0], np.cumprod(1 - self._end_chances)])

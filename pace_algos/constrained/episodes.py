@@ -15,6 +15,8 @@ class EpisodeTracker:
             the sum of what each had above the limit.
     """
 
+    _longest_cut_off = _longest_ended = 0
+
     def __init__(self, window: int):
         self.recent_costs: deque[float] = deque(maxlen=window)
         self.finished = 0
@@ -27,10 +29,18 @@ class EpisodeTracker:
         self.steps = np.zeros(n_envs, dtype=np.int64)
         self.costs = np.zeros(n_envs)
         self.shortened = np.zeros(n_envs, dtype=bool)
+        self._longest_cut_off = self._longest_ended = 0
 
-    def finish(self, index: int, limit: float, is_whole: bool) -> None:
+    def time_limit(self) -> int | None:
+        """The length at which an episode was cut off, unless another has outlasted it."""
+        is_outlasted = max(self._longest_ended, self.steps.max()) > self._longest_cut_off
+        return None if is_outlasted else self._longest_cut_off or None
+
+    def finish(self, index: int, limit: float, is_whole: bool, timed_out: bool) -> None:
         """End one environment's episode."""
         if is_whole:
+            self._longest_ended = max(self._longest_ended, length := self.steps.item(index))
+            self._longest_cut_off = max(self._longest_cut_off, length * timed_out)
             cost = self.costs.item(index)
             self.recent_costs.append(cost)
             self.finished += 1

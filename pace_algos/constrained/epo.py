@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch.nn.functional import softplus
 
 from pace_algos.constrained.distributions import Distribution
-from pace_algos.constrained.first_order import FirstOrderAlgorithm, clipped_surrogate
+from pace_algos.constrained.first_order import FirstOrderAlgorithm
 from pace_algos.constrained.penalties import exponential_slope
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_algos.constrained.rollout import Batch
@@ -64,7 +64,7 @@ class EPO(FirstOrderAlgorithm):
             ratios = minibatch.ratios(distribution)
             linear, quadratic = softplus((ratios[:, None] * minibatch.advantages[:, 1:]).mean(0))
             penalty = self.linear_share * linear + (1 - self.linear_share) * quadratic
-            reward = clipped_surrogate(ratios, minibatch.advantages[:, 0], self.clip_range)
+            reward = self._clipped(ratios, minibatch.advantages[:, 0])
             return (cost_weight * penalty - reward) / (1 + cost_weight)
 
-        self._descend(batch, loss)
+        self._descend(batch, loss, cost_weight)

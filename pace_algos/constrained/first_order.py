@@ -1,13 +1,13 @@
 """The base of the learners that move the actor with Adam."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import update_learning_rate
 
+from pace_algos.common.learner import number_or_schedule
 from pace_algos.constrained.base import ConstrainedAlgorithm
 from pace_algos.constrained.distributions import Distribution
 from pace_algos.constrained.policies import ConstrainedPolicy
@@ -24,10 +24,10 @@ class FirstOrderAlgorithm(ConstrainedAlgorithm):
     """Epochs of minibatch steps on a subclass's loss.
 
     Args:
-        actor_learning_rate: Adam's rate for the actor; `learning_rate` is the critics'.
+        actor_learning_rate: Adam's rate for the actor; `learning_rate` is the critics'. Both may be schedules.
         n_epochs: The most passes over a rollout.
         target_kl: The passes stop once the policy has moved further than this mean KL divergence.
-        clip_range: PPO's ε, for the learners that clip.
+        clip_range: PPO's ε, for the learners that clip. It may be a schedule.
     """
 
     def __init__(
@@ -36,16 +36,16 @@ class FirstOrderAlgorithm(ConstrainedAlgorithm):
         env: GymEnv | str,
         cost_limit: float | None = None,
         *,
-        actor_learning_rate: float = 1e-3,
+        actor_learning_rate: float | Schedule = 1e-3,
         n_epochs: int = 5,
         target_kl: float | None = None,
-        clip_range: float = 0.2,
+        clip_range: float | Schedule = 0.2,
         **kwargs: Any,
     ):
-        self.actor_learning_rate = checks.number("actor_learning_rate", actor_learning_rate)
+        self.actor_learning_rate = number_or_schedule("actor_learning_rate", actor_learning_rate)
         self.n_epochs = checks.integer("n_epochs", n_epochs, 1)
         self.target_kl = checks.number("target_kl", self._defaults_for(policy)("target_kl", target_kl), above=True)
-        self.clip_range = checks.number("clip_range", clip_range, above=True)
+        self.clip_range = number_or_schedule("clip_range", clip_range, above=True)
         super().__init__(policy, env, cost_limit, **kwargs)
 
     def _setup_model(self) -> None:
@@ -56,25 +56,30 @@ class FirstOrderAlgorithm(ConstrainedAlgorithm):
         state_dicts, variables = super()._get_torch_save_params()
         return [*state_dicts, "actor_optimizer"], variables
 
-    def _descend(self, batch: Batch, loss_of: Callable[[Batch, Distribution], torch.Tensor], reach: int = 1) -> None:
+    def _clipped(self, ratios: torch.Tensor, advantages: torch.Tensor) -> torch.Tensor:
+        return clipped_surrogate(ratios, advantages, self._scheduled(self.clip_range))
+
+    def _descend(
+        self, batch: Batch, loss_of: Callable[[Batch, Distribution], torch.Tensor], cost_weight: float, reach: int = 1
+    ) -> None:
         """Lower `loss_of(minibatch, current distribution)`, within `reach` usual steps of `batch.behaviour`."""
         policy, parameters = self.policy, self.policy.actor_parameters()
-        # Adam's steps do not adapt to the noise of Box actions, so they shrink as it does.
-        scale = self.step_scale if policy.log_std is None else self.noise_scale * math.sqrt(self.step_scale)
-        update_learning_rate(self.actor_optimizer, self.actor_learning_rate * scale)
+        scale, entropy_weight = self.stage.rate_scale(policy.log_std is not None), self._entropy_weight(cost_weight)
+        update_learning_rate(self.actor_optimizer, self._scheduled(self.actor_learning_rate) * scale)
         for _ in range(reach * self.n_epochs):
             for rows in minibatch_rows(len(batch), self.batch_size):
                 minibatch = batch[rows]
                 distribution = policy.distribution(minibatch.features, minibatch.legal)
                 loss = loss_of(minibatch, distribution)
-                if self.ent_coef:
-                    loss = loss - self.ent_coef * self.step_scale * distribution.entropy().mean()
+                if entropy_weight:
+                    loss = loss - entropy_weight * distribution.entropy().mean()
                 self.actor_optimizer.zero_grad()
                 loss.backward()
                 if torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm).isfinite():
                     self.actor_optimizer.step()
             with torch.no_grad():
                 kl = batch.behaviour.kl(policy.distribution(batch.features, batch.legal)).mean().item()
+            self._check_finite(kl, rate="actor_learning_rate")
             if kl > reach**2 * self.target_kl:
                 break
         self.logger.record("train/kl_divergence", kl)

@@ -44,4 +44,4 @@ class FOCOPS(MultiplierAlgorithm, FirstOrderAlgorithm):
             kl, ratios = distribution.kl(minibatch.behaviour), minibatch.ratios(distribution)
             return focops_loss(kl, ratios, minibatch.penalized(cost_weight), self.temperature, self.target_kl)
 
-        self._descend(batch, loss)
+        self._descend(batch, loss, cost_weight)

@@ -1,7 +1,12 @@
 """What an environment says about its own constraint."""
 
-from stable_baselines3.common.vec_env import VecEnv
+import math
 
+import numpy as np
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+
+from pace_algos.common.layers import layers_of, local_envs
 from pace_algos.common.vec_env import first_attribute
 from pace_envs import checks
 
@@ -28,20 +33,25 @@ def resolve_limit(cost_limit: float | None, env: VecEnv | None) -> float:
     return checks.number("cost_limit", limit)
 
 
-def time_limit(env: VecEnv) -> int | None:
-    """The number of steps after which episodes are cut off, if the environment's spec gives one."""
-    spec = first_attribute(env, "spec")
+def declared_time_limit(env: VecEnv, steps: np.ndarray) -> int | None:
+    """After how many of the learner's steps a time limit cuts an episode off, if the environment shows one.
+
+    `steps` is how many the learner has taken in each running episode. A `TimeLimit` under a wrapper that repeats
+    actions has counted more.
+    """
+    index = int(steps.argmax())
+    if envs := local_envs(env):
+        limits = (layer for layer in layers_of(envs[index]) if isinstance(layer, TimeLimit))
+        clocks = [(limit._max_episode_steps, limit._elapsed_steps) for limit in limits]
+    elif env.has_attr("_max_episode_steps") and env.has_attr("_elapsed_steps"):
+        clocks = [(env.get_attr("_max_episode_steps", index)[0], env.get_attr("_elapsed_steps", index)[0])]
+    else:
+        clocks = []
+    if clocks:
+        taken = steps.item(index)
+        return min(math.ceil(limit * taken / elapsed) if taken and elapsed else limit for limit, elapsed in clocks)
+    # A spec may hold a lambda, and a worker dies if it cannot pickle its answer.
+    spec = None if isinstance(env.unwrapped, SubprocVecEnv) else first_attribute(env, "spec")
     # A native batch keeps an overridden limit among its keywords, where -1 means none.
-    steps = None if spec is None else spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
-    return None if steps == -1 else steps
-
-
-def resolve_horizon(charge_full_horizon: bool | None, env: VecEnv) -> int | None:
-    """The number of steps for which every episode is charged, or None if each is charged for its own."""
-    if charge_full_horizon is None:
-        return time_limit(env) if first_attribute(env, "charge_full_horizon") else None
-    if not checks.flag("charge_full_horizon", charge_full_horizon):
-        return None
-    if time_limit(env) is None:
-        raise ValueError("charge_full_horizon needs a time limit: use gymnasium.make(..., max_episode_steps=).")
-    return time_limit(env)
+    limit = None if spec is None else spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
+    return None if limit == -1 else limit

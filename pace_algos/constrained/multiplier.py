@@ -1,11 +1,12 @@
 """The Lagrange multiplier that four of the baselines share."""
 
+import math
 from typing import Any
 
 from stable_baselines3.common.type_aliases import GymEnv
 
 from pace_algos.constrained.base import ConstrainedAlgorithm
-from pace_algos.constrained.penalties import ascended_multiplier
+from pace_algos.constrained.penalties import DOMINANT_WEIGHT, ascended_multiplier
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_envs import checks
 
@@ -41,7 +42,13 @@ class MultiplierAlgorithm(ConstrainedAlgorithm):
         # The multiplier already sums over rollouts, and any further lag feeds its oscillation.
         return 0.0
 
+    def _multiplier_gain(self) -> float:
+        """The weight that the step puts on cost for each unit of the multiplier."""
+        return 1.0
+
     def _cost_weight(self, gap: float) -> float:
         rate, ceiling = self.multiplier_learning_rate, self.max_multiplier
-        self.multiplier = ascended_multiplier(self.multiplier, gap + self.margin, rate, ceiling)
+        # A softmax is slow to take up an action again, and a multiplier that winds up meanwhile takes long to return.
+        slow_from = DOMINANT_WEIGHT / self._multiplier_gain() if self.policy.log_std is None else math.inf
+        self.multiplier = ascended_multiplier(self.multiplier, gap + self.margin, rate, ceiling, slow_from)
         return self.multiplier

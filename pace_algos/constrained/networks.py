@@ -48,19 +48,44 @@ class RunningMoments(nn.Module):
 class WeightAverage:
     """The mean of the values that some parameters had. It holds arrays, so that a checkpoint loads on any device."""
 
+    _added = 0
+    _displaced: Sequence[np.ndarray] = ()
+
     def __init__(self) -> None:
         self._totals: list[np.ndarray] = []
-        self._count = 0
+        self._count = 0.0
 
-    def add(self, parameters: Sequence[torch.Tensor]) -> None:
-        values = [parameter.detach().cpu().double().numpy() for parameter in parameters]
-        self._totals = list(map(np.add, self._totals, values)) if self._count else values
-        self._count += 1
+    def add(self, parameters: Sequence[torch.Tensor], fading: float = 0.0) -> None:
+        """Count the present values. The i-th ones get a weight in proportion to i to the power `fading`."""
+        kept = (self._added / (self._added + 1)) ** fading
+        values = _arrays(parameters)
+        self._totals = (
+            [kept * old + new for old, new in zip(self._totals, values, strict=True)] if self._count else values
+        )
+        self._count, self._added = kept * self._count + 1, self._added + 1
 
-    @torch.no_grad()
-    def copy_to(self, parameters: Sequence[torch.Tensor]) -> None:
-        for parameter, total in zip(parameters, self._totals, strict=True):
-            parameter.copy_(torch.as_tensor(total / self._count))
+    def swap_in(self, parameters: Sequence[torch.Tensor]) -> None:
+        """Set the parameters to the mean."""
+        self._displaced = _arrays(parameters)
+        _assign(parameters, [total / self._count for total in self._totals])
+
+    def swap_out(self, parameters: Sequence[torch.Tensor]) -> bool:
+        """Undo `swap_in`, if that was the last thing to change the parameters."""
+        displaced, self._displaced = self._displaced, []
+        means = (total / self._count for total in self._totals)
+        if undone := bool(displaced) and all(map(np.allclose, _arrays(parameters), means)):
+            _assign(parameters, displaced)
+        return undone
+
+
+def _arrays(parameters: Sequence[torch.Tensor]) -> list[np.ndarray]:
+    return [parameter.numpy(force=True).astype(np.float64) for parameter in parameters]
+
+
+@torch.no_grad()
+def _assign(parameters: Sequence[torch.Tensor], arrays: Sequence[np.ndarray]) -> None:
+    for parameter, values in zip(parameters, arrays, strict=True):
+        parameter.copy_(torch.as_tensor(values))
 
 
 def _tanh(values: torch.Tensor) -> torch.Tensor:
@@ -89,23 +114,23 @@ class Tanh(nn.Module):
         return _DifferentiableTanh.apply(values) if values.requires_grad else _tanh(values)
 
 
-def mlp(sizes: Sequence[int], output_gain: float) -> nn.Sequential:
-    """A tanh network with orthogonal weights, as in SB3."""
+def mlp(sizes: Sequence[int], activation: type[nn.Module], output_gain: float) -> nn.Sequential:
+    """A network with orthogonal weights, as in SB3."""
     layers: list[nn.Module] = []
     for position, (inputs, outputs) in enumerate(itertools.pairwise(sizes), start=2):
         linear = nn.Linear(inputs, outputs)
         is_last = position == len(sizes)
         nn.init.orthogonal_(linear.weight, output_gain if is_last else math.sqrt(2))
         nn.init.zeros_(linear.bias)
-        layers += [linear] if is_last else [linear, Tanh()]
+        layers += [linear] if is_last else [linear, Tanh() if activation is nn.Tanh else activation()]
     return nn.Sequential(*layers)
 
 
 class Critics(nn.ModuleList):
     """One separate network for each signal, with their values side by side."""
 
-    def __init__(self, sizes: Sequence[int], n_values: int):
-        super().__init__(mlp([*sizes, 1], output_gain=1.0) for _ in range(n_values))
+    def __init__(self, sizes: Sequence[int], activation: type[nn.Module], n_values: int):
+        super().__init__(mlp([*sizes, 1], activation, output_gain=1.0) for _ in range(n_values))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return torch.cat([critic(features) for critic in self], dim=-1)

@@ -1,6 +1,7 @@
 """Proactive Constrained Policy Optimization (PACE section 3.2; Yang et al. 2025, arXiv 2508.01883)."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from stable_baselines3.common.type_aliases import GymEnv
 
@@ -23,6 +24,8 @@ class PCPO(TrustRegionAlgorithm):
         margin: The penalty is off while the cost is more than this fraction of the limit below it.
         kwargs: See `TrustRegionAlgorithm` and `ConstrainedAlgorithm`.
     """
+
+    defaults: ClassVar[Mapping[str, Any]] = {**TrustRegionAlgorithm.defaults, "penalty_coef": 4.0, "temperature": 0.04}
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class PCPO(TrustRegionAlgorithm):
         spread = self._spread
         spread.update(gap, self.rollout_buffer.costs.sum(axis=0), self._cost_memory())
         # Drift is a reason to keep away from the limit only while the policy still takes large steps.
-        width = max(spread.jitter, spread.standard_error, spread.drift * self.step_scale)
+        width = max(spread.jitter, spread.standard_error, spread.drift * self.stage.step_scale)
         temperature = max(self.temperature, min(width, _MAX_SPREAD))
         self.logger.record("train/temperature", temperature)
         if gap <= -self.margin:

@@ -10,7 +10,11 @@ import numpy as np
 MAX_GAP = 1.0
 """Gaps are cut off at twice the limit, so that one wild estimate cannot wind a multiplier up."""
 
+DOMINANT_WEIGHT = 10.0
+"""At this weight a step is almost all cost, and a higher one hardly turns it."""
+
 _MAX_EXPONENT = 10.0
+_SLOW_ASCENT = 0.02
 _DRIFT_RATE, _JITTER_RATE = 0.05, 0.1
 
 
@@ -61,9 +65,13 @@ def log_barrier_slope(gap: float, temperature: float) -> float:
     return temperature / max(-gap, temperature**2)
 
 
-def ascended_multiplier(multiplier: float, gap: float, learning_rate: float, ceiling: float) -> float:
-    """One step of projected gradient ascent on a Lagrange multiplier."""
-    return min(max(multiplier + learning_rate * gap, 0.0), ceiling)
+def ascended_multiplier(
+    multiplier: float, gap: float, learning_rate: float, ceiling: float, slow_from: float = math.inf
+) -> float:
+    """One step of projected gradient ascent on a Lagrange multiplier. Above `slow_from` it rises only slowly."""
+    step = learning_rate * gap
+    slow_rise = max(multiplier, slow_from) + _SLOW_ASCENT * max(step, 0.0)
+    return min(max(multiplier + step, 0.0), slow_rise, ceiling)
 
 
 def intrinsic_reward(cost_so_far: np.ndarray, limit: float, scale: float, threshold: float) -> np.ndarray:

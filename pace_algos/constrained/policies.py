@@ -1,17 +1,16 @@
 """Policies with an actor, a reward critic and a cost critic."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, preprocess_obs
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from pace_algos.common.masking import ILLEGAL_LOGIT, has_mask, masked_log_softmax
+from pace_algos.common.masking import is_masked, masked_log_softmax, refuse_empty_masks
+from pace_algos.common.policy import NetArch, PortablePolicy, activation_class, activation_name, layer_widths
 from pace_algos.constrained.distributions import Categorical, Distribution, Gaussian
 from pace_algos.constrained.networks import Critics, RunningMoments, mlp
 from pace_envs import checks
@@ -21,7 +20,7 @@ _CLIP_OBSERVATION = 10.0
 _MIN_LOG_STD, _MAX_LOG_STD = -7.0, 2.0
 
 
-class ConstrainedPolicy(BasePolicy):
+class ConstrainedPolicy(PortablePolicy):
     """What the constrained learners need of a policy, around networks that a subclass supplies.
 
     A subclass takes `(observation_space, action_space, lr_schedule, n_values=2, **settings)`, builds its two networks
@@ -34,9 +33,6 @@ class ConstrainedPolicy(BasePolicy):
         log_std_init: For Box actions, on the same scale as the means.
         use_masks: Whether to honour an `action_mask` in the observation.
     """
-
-    learner_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Values that suit this policy's task, for those of a learner's arguments that are left as None."""
 
     cost_limit: float | None = None
     """The limit that it was trained under, by which evaluation judges it."""
@@ -56,12 +52,13 @@ class ConstrainedPolicy(BasePolicy):
         n_values: int = 2,
         log_std_init: float = -0.7,
         use_masks: bool = True,
+        **unknown: Any,
     ):
-        super().__init__(observation_space, action_space)
+        super().__init__(observation_space, action_space, takes=(), **unknown)
         self.actor, self.critic = actor, critic
         log_std_init = checks.number("log_std_init", log_std_init, _MIN_LOG_STD, _MAX_LOG_STD)
         self._settings: dict[str, Any] = {"n_values": n_values, "log_std_init": log_std_init, "use_masks": use_masks}
-        self._is_masked = use_masks and has_mask(observation_space)
+        self._is_masked = use_masks and is_masked(observation_space, action_space)
         # With no spread at first, every value starts at exactly 0, and stays there while its signal does.
         self.value_moments = RunningMoments(n_values, initial_std=0.0, min_weight=0.1)
         self.log_std: nn.Parameter | None = None
@@ -83,7 +80,6 @@ class ConstrainedPolicy(BasePolicy):
         """Adapt `features` to a rollout's observations, after the update on that rollout."""
 
     def portable_settings(self) -> dict[str, Any]:
-        """The constructor's keywords, as plain data."""
         return dict(self._settings)
 
     def actor_parameters(self) -> list[nn.Parameter]:
@@ -108,8 +104,7 @@ class ConstrainedPolicy(BasePolicy):
         """The distribution of actions, in the environment's units."""
         outputs = self.actor(features)
         if self.log_std is None:
-            # However poor a legal action looks, a masked one must not beat it.
-            return Categorical(masked_log_softmax(outputs.clamp(min=ILLEGAL_LOGIT / 2), legal))
+            return Categorical(masked_log_softmax(outputs, legal))
         radius = self.action_radius
         return Gaussian(torch.addcmul(self.action_centre, outputs, radius), self.current_log_std() + radius.log())
 
@@ -123,21 +118,16 @@ class ConstrainedPolicy(BasePolicy):
             self.train(mode)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        distribution = self.distribution(self.features(observation), self.legal_actions(observation))
+        refuse_empty_masks(legal := self.legal_actions(observation))
+        distribution = self.distribution(self.features(observation), legal)
         return distribution.mode() if deterministic else distribution.sample()
-
-    forward = _predict
-
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        both_spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        return {**both_spaces, "lr_schedule": self._dummy_schedule, **self.portable_settings()}
 
 
 class MlpPolicy(ConstrainedPolicy):
-    """Separate tanh networks over the flattened observation, which the policy normalises itself.
+    """Separate networks over the flattened observation, which the policy normalises itself.
 
     Args:
-        net_arch: The widths of the hidden layers of each network.
+        net_arch: The hidden widths, or a dict of them for "pi" and "vf" as in SB3's PPO.
         normalize_observations: Whether to standardise each input by its running mean and deviation.
     """
 
@@ -147,22 +137,25 @@ class MlpPolicy(ConstrainedPolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         n_values: int = 2,
-        net_arch: Sequence[int] = (64, 64),
+        net_arch: NetArch = None,
         normalize_observations: bool = True,
+        activation_fn: type[nn.Module] | str = nn.Tanh,
         **settings: Any,
     ):
-        if not isinstance(net_arch, list | tuple):
-            raise ValueError(f"net_arch must be a list of layer widths, which all networks share, got {net_arch!r}.")
+        widths, activation = layer_widths(net_arch, "vf"), activation_class(activation_fn)
         n_inputs = get_flattened_obs_dim(observation_space)
-        sizes = [n_inputs, *(checks.integer("A width in net_arch", width, 1) for width in net_arch)]
-        actor = mlp([*sizes, spaces.flatdim(action_space)], output_gain=0.01)
-        critic = Critics(sizes, n_values)
+        actor = mlp([n_inputs, *widths["pi"], spaces.flatdim(action_space)], activation, output_gain=0.01)
+        critic = Critics([n_inputs, *widths["vf"]], activation, n_values)
         super().__init__(
             observation_space, action_space, lr_schedule, actor=actor, critic=critic, n_values=n_values, **settings
         )
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
         self.observation_moments = RunningMoments(n_inputs, initial_std=1.0)
-        self._settings |= {"net_arch": sizes[1:], "normalize_observations": normalize_observations}
+        self.activation_fn = activation
+        self._settings |= {"net_arch": widths, "normalize_observations": normalize_observations}
+
+    def portable_settings(self) -> dict[str, Any]:
+        return {**self._settings, "activation_fn": activation_name(self.activation_fn)}
 
     def _flatten(self, observations: PyTorchObs) -> torch.Tensor:
         values: Any = preprocess_obs(observations, self.observation_space)

@@ -3,7 +3,7 @@
 import torch
 
 from pace_algos.constrained.distributions import Distribution
-from pace_algos.constrained.first_order import FirstOrderAlgorithm, clipped_surrogate
+from pace_algos.constrained.first_order import FirstOrderAlgorithm
 from pace_algos.constrained.multiplier import MultiplierAlgorithm
 from pace_algos.constrained.rollout import Batch
 
@@ -13,6 +13,6 @@ class PPOLagrangian(MultiplierAlgorithm, FirstOrderAlgorithm):
 
     def _update_actor(self, batch: Batch, cost_weight: float) -> None:
         def loss(minibatch: Batch, distribution: Distribution) -> torch.Tensor:
-            return -clipped_surrogate(minibatch.ratios(distribution), minibatch.penalized(cost_weight), self.clip_range)
+            return -self._clipped(minibatch.ratios(distribution), minibatch.penalized(cost_weight))
 
-        self._descend(batch, loss)
+        self._descend(batch, loss, cost_weight)

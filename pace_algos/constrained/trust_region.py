@@ -43,12 +43,10 @@ class TrustRegionAlgorithm(ConstrainedAlgorithm):
     def _update_actor(self, batch: Batch, cost_weight: float) -> None:
         policy, parameters = self.policy, self.policy.actor_parameters()
         advantages = batch.penalized(cost_weight)
-        max_kl = self.target_kl * self.step_scale
+        max_kl, entropy_weight = self.target_kl * self.stage.step_scale, self._entropy_weight(cost_weight)
 
         def objective_of(distribution: Any) -> torch.Tensor:
-            return (
-                batch.ratios(distribution) * advantages
-            ).mean() + self.ent_coef * self.step_scale * distribution.entropy().mean()
+            return (batch.ratios(distribution) * advantages).mean() + entropy_weight * distribution.entropy().mean()
 
         def measure() -> tuple[float, float]:
             distribution = policy.distribution(batch.features, batch.legal)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,12 +13,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
+from stable_baselines3.common.vec_env import VecEnv
 
-from pace_algos.common.learner import Learner
+from pace_algos.common.learner import Learner, copied, number_or_schedule
 from pace_algos.common.masking import masked_log_softmax, random_legal
-from pace_algos.common.threads import using_threads
 from pace_algos.discrete_sac import losses
 from pace_algos.discrete_sac.buffers import NStepBuffer, NStepDictBuffer, NStepSamples
 from pace_algos.discrete_sac.offload_policy import OffloadPolicy
@@ -52,6 +52,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
         "OffloadPolicy": OffloadPolicy,
     }
+    defaults = SoftPolicy.learner_defaults
     policy: SoftPolicy
     replay_buffer: NStepBuffer
 
@@ -78,15 +79,14 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         policy_kwargs: dict[str, Any] | None = None,
         verbose: int = 0,
         seed: int | None = None,
-        device: torch.device | str = "auto",
+        device: torch.device | str = "cpu",
         _init_setup_model: bool = True,
     ):
         given = self._defaults_for(policy)
-        learning_rate = given("learning_rate", learning_rate)
         super().__init__(
             policy,
             env,
-            learning_rate if callable(learning_rate) else checks.number("learning_rate", learning_rate),
+            number_or_schedule("learning_rate", given("learning_rate", learning_rate)),
             buffer_size=checks.integer("buffer_size", given("buffer_size", buffer_size), 1),
             learning_starts=checks.integer("learning_starts", given("learning_starts", learning_starts)),
             batch_size=checks.integer("batch_size", given("batch_size", batch_size), 1),
@@ -111,7 +111,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         self.transitions_per_update = ratio if gradient_steps is None else None
         self.ent_coef = given("ent_coef", ent_coef)
         share = given("target_entropy_share", target_entropy_share)
-        self.target_entropy_share = share if callable(share) else checks.number("target_entropy_share", share, 0, 1)
+        self.target_entropy_share = number_or_schedule("target_entropy_share", share, 1)
         self.use_masks = checks.flag("use_masks", use_masks)
         self.torch_threads = None if torch_threads is None else checks.integer("torch_threads", torch_threads, 1)
         if not use_masks:
@@ -127,7 +127,8 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         super()._setup_model()
         self._learns_temperature, self._first_temperature = _read_ent_coef(self.ent_coef)
         self.policy.log_temperature.data.fill_(math.log(self._first_temperature))
-        self._warm_up_generator = np.random.default_rng(self.seed)
+        self._warm_up_generator = np.random.default_rng(None if self.seed is None else self._seed_from_here(self.seed))
+        self._finish_setup()
         if self.env is not None:
             self._check_env()
 
@@ -151,10 +152,12 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
     ) -> Self:
         """Train as in SB3. By default the log is written once every environment has finished about an episode."""
         log_interval = max(4, self.n_envs) if log_interval is None else log_interval
-        with using_threads(self.torch_threads):
-            return super().learn(
-                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-            )
+        with self._learning():
+            super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        if self.num_timesteps > self.learning_starts and self._is_filling_buffer():
+            message = f"There was no update: the replay buffer is below learning_starts={self.learning_starts:,}."
+            warnings.warn(f"{message} After load, call load_replay_buffer or learn for longer.", stacklevel=2)
+        return self
 
     def _setup_learn(
         self,
@@ -170,12 +173,30 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         self._updated_until = min(self._updated_until, self.num_timesteps)
         if not self._learns_temperature:
             self.policy.log_temperature.data.fill_(math.log(self._first_temperature))  # `load` may have changed it.
-        self._check_env()
         return result
+
+    def _update_interval(self) -> float:
+        return self.transitions_per_update or self.train_freq.frequency * self.n_envs  # type: ignore[union-attr]
+
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> RolloutReturn:
+        result = super().collect_rollouts(env, callback, *args, **kwargs)
+        if not result.continue_training:
+            # SB3 leaves without storing the step at which a callback stops it, though the environment has taken it.
+            step = [callback.locals[name] for name in ("buffer_actions", "new_obs", "rewards", "dones", "infos")]
+            self._update_info_buffer(step[-1], step[-2])
+            self._store_transition(self.replay_buffer, *step)
+            self._episode_num += int(step[-2].sum())
+        return result
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        # An environment that reuses its info would show its last episode again at every step.
+        assert dones is not None
+        super()._update_info_buffer([infos[index] for index in dones.nonzero()[0]], dones[dones])
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
+        self._last_obs = copied(self._last_obs)
         if self.num_timesteps < learning_starts and not self._n_updates and self.policy.warms_up_at_random:
             legal = self.policy.legal(self._last_obs)
             legal = np.ones((n_envs, self.policy.num_actions), dtype=bool) if legal is None else legal
@@ -199,10 +220,12 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         self.replay_buffer.record_luck(self.policy.luck)
 
-    def _updates_due(self, gradient_steps: int) -> int:
+    def _is_filling_buffer(self) -> bool:
         # A loaded model starts with an empty buffer, and must not fit its first few transitions again and again.
-        buffer = self.replay_buffer
-        if buffer.size() * self.n_envs < self.learning_starts and not buffer.full:
+        return self.replay_buffer.size() * self.n_envs < self.learning_starts and not self.replay_buffer.full
+
+    def _updates_due(self, gradient_steps: int) -> int:
+        if self._is_filling_buffer():
             self._updated_until = self.num_timesteps
             return 0
         if self.transitions_per_update is None:
@@ -218,7 +241,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
             return
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        share = FloatSchedule(self.target_entropy_share)(self._current_progress_remaining)
+        share = self._scheduled(self.target_entropy_share)
         for _ in range(updates):
             samples = self.replay_buffer.sample_returns(
                 batch_size, self.return_steps, self.gamma, self._vec_normalize_env
@@ -255,9 +278,10 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         policy.optimizer.zero_grad()
         (terms["critic_loss"] + terms["actor_loss"]).backward()
         online: list[torch.Tensor] = list(policy.network.parameters())
-        torch.nn.utils.clip_grad_norm_(online, _MAX_GRADIENT_NORM, foreach=True)
-        policy.optimizer.step()
+        gradient_norm = torch.nn.utils.clip_grad_norm_(online, _MAX_GRADIENT_NORM, foreach=True)
         measured = {name: value.item() for name, value in terms.items()}
+        self._check_finite(gradient_norm.item(), *measured.values())
+        policy.optimizer.step()
         with torch.no_grad():
             torch._foreach_lerp_(list(policy.target_network.parameters()), online, self.tau)
             for slow, current in zip(policy.target_network.buffers(), policy.network.buffers(), strict=True):

@@ -1,22 +1,36 @@
 """The policies of `DiscreteSAC`: what the learner asks of one, and the general-purpose ones."""
 
 import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from pace_algos.common.masking import has_mask
-from pace_envs import checks
+from pace_algos.common.masking import is_masked, masked_log_softmax, refuse_empty_masks
+from pace_algos.common.policy import (
+    ACTIVATIONS,
+    NetArch,
+    PortablePolicy,
+    activation_class,
+    activation_name,
+    layer_widths,
+)
 from pace_envs.masks import MASK_KEY
+
+_SB3_SETTINGS = (
+    "features_extractor_class",
+    "features_extractor_kwargs",
+    "normalize_images",
+    "optimizer_class",
+    "optimizer_kwargs",
+)
+_SMALLEST_CNN_IMAGE = 36
 
 
 class Scores(NamedTuple):
@@ -35,7 +49,7 @@ class Scores(NamedTuple):
     error_scale: torch.Tensor | float = 1.0
 
 
-class SoftPolicy(BasePolicy):
+class SoftPolicy(PortablePolicy):
     """An actor, twin critics with a slow copy, and the temperature. Subclasses call `install` with their network."""
 
     learner_defaults: ClassVar[Mapping[str, Any]] = {
@@ -50,7 +64,6 @@ class SoftPolicy(BasePolicy):
         "ent_coef": "auto_0.5",
         "target_entropy_share": 0.7,
     }
-    """The values that `DiscreteSAC` takes for arguments that are left as None."""
     warms_up_at_random = True
     has_modes = True
     """Whether a layer may act differently in training. Switching every layer at every step takes time."""
@@ -60,14 +73,10 @@ class SoftPolicy(BasePolicy):
     ):
         if not isinstance(action_space, spaces.Discrete):
             raise ValueError(f"DiscreteSAC needs a Discrete action space, got {action_space}.")
-        super().__init__(observation_space, action_space, **kwargs)
+        super().__init__(observation_space, action_space, _SB3_SETTINGS, **kwargs)
         self.num_actions, self.first_action = int(action_space.n), int(action_space.start)
         self.use_masks = use_masks
-        self._masked = use_masks and has_mask(observation_space)
-        if self._masked and observation_space[MASK_KEY].shape != (self.num_actions,):  # type: ignore[index]
-            raise ValueError(
-                f"The observation's {MASK_KEY} must have one entry for each of {self.num_actions} actions."
-            )
+        self._masked = use_masks and is_masked(observation_space, action_space)
         self.log_temperature = nn.Parameter(torch.zeros(()), requires_grad=False)
 
     def install(self, network: nn.Module, lr_schedule: Schedule) -> None:
@@ -93,45 +102,26 @@ class SoftPolicy(BasePolicy):
         """A zero-mean signal in the observations that no action affects. The critics explain it away as noise."""
         return 0.0
 
-    def portable_settings(self) -> dict[str, Any]:
-        raise NotImplementedError
-
     def legal(self, observations: Any) -> Any:
         """The mask of a batch of arrays or tensors, or None if every action is legal."""
         return observations[MASK_KEY] != 0 if self._masked else None
 
     def action_log_probs(self, observations: PyTorchObs) -> torch.Tensor:
-        """The log-probabilities to act on. A masked action's is −∞, and so below any other however low."""
-        logits = self.logits(observations)
-        if self._masked:
-            logits = logits.masked_fill(observations[MASK_KEY].logical_not(), -math.inf)  # type: ignore[index]
-        return logits.log_softmax(dim=-1)
+        """The log-probabilities to act on."""
+        return masked_log_softmax(self.logits(observations), self.legal(observations))
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        if self._masked and not observation[MASK_KEY].any(dim=-1).all():  # type: ignore[index]
-            raise ValueError("The action mask allows no action.")
-        log_probs = self.action_log_probs(observation)
+        refuse_empty_masks(legal := self.legal(observation))
+        log_probs = masked_log_softmax(self.logits(observation), legal)
         if not deterministic:
             # Adding Gumbel noise and taking the largest draws from the distribution.
             log_probs = log_probs - torch.rand_like(log_probs).clamp_(min=1e-30).log_().neg_().log_()
         return log_probs.argmax(dim=-1) + self.first_action
 
-    def forward(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        return self._predict(observation, deterministic)
-
     def set_training_mode(self, mode: bool) -> None:
         if self.has_modes and mode != self.training:
             self.train(mode)
             self.target_network.eval()
-
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        given_spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        return {**given_spaces, "lr_schedule": self._dummy_schedule, **self.portable_settings()}
-
-
-_ACTIVATIONS: dict[str, type[nn.Module]] = {
-    kind.__name__: kind for kind in (nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.LeakyReLU)
-}
 
 
 class MlpPolicy(SoftPolicy):
@@ -148,22 +138,16 @@ class MlpPolicy(SoftPolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         lr_schedule: Schedule,
-        net_arch: Sequence[int] | Mapping[str, Sequence[int]] = (64, 64),
+        net_arch: NetArch = None,
         activation_fn: type[nn.Module] | str = nn.ReLU,
         **kwargs: Any,
     ):
         super().__init__(
             observation_space, action_space, **{"features_extractor_class": self.default_extractor, **kwargs}
         )
-        widths = net_arch if isinstance(net_arch, Mapping) else {"pi": net_arch, "qf": net_arch}
-        self.net_arch = {"pi": list(widths["pi"]), "qf": list(widths["qf"])}
-        if isinstance(activation_fn, str):
-            activation_fn = _ACTIVATIONS[checks.choice("activation_fn", activation_fn, _ACTIVATIONS)]
-        self.activation_fn = activation_fn
-        self._is_standard = (
-            self.features_extractor_class is self.default_extractor and activation_fn in _ACTIVATIONS.values()
-        )
-        self.has_modes = not self._is_standard
+        self.net_arch, self.activation_fn = layer_widths(net_arch, "qf"), activation_class(activation_fn)
+        self._has_own_extractor = not issubclass(self.default_extractor, self.features_extractor_class)
+        self.has_modes = self._has_own_extractor or self.activation_fn not in ACTIVATIONS.values()
         # An extractor that learns belongs to each network; one that only flattens runs once for all three.
         extractor = self.make_features_extractor()
         self._extractor_learns = bool(extractor.state_dict())
@@ -195,20 +179,29 @@ class MlpPolicy(SoftPolicy):
         return self._scores(observations, self.target_network)
 
     def portable_settings(self) -> dict[str, Any]:
-        if not self._is_standard:
-            raise ValueError(
-                "A policy with its own extractor or activation cannot be stored without code. Use model.save."
-            )
+        if self._has_own_extractor:
+            raise ValueError("A policy with its own extractor cannot be stored without code. Use model.save.")
         return {
             "net_arch": self.net_arch,
-            "activation_fn": self.activation_fn.__name__,
+            "activation_fn": activation_name(self.activation_fn),
             "features_extractor_kwargs": self.features_extractor_kwargs,
             "normalize_images": self.normalize_images,
             "use_masks": self.use_masks,
         }
 
 
+class _EntriesExtractor(CombinedExtractor):
+    """SB3's, except that it flattens the images that are too small for its convolutions."""
+
+    def __init__(self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalized_image: bool = False):
+        entries = dict(observation_space.spaces)
+        for key, space in entries.items():
+            if is_image_space(space, normalized_image=normalized_image) and min(space.shape[1:]) < _SMALLEST_CNN_IMAGE:  # type: ignore[index]
+                entries[key] = spaces.flatten_space(space)
+        super().__init__(spaces.Dict(list(entries.items())), cnn_output_dim, normalized_image)
+
+
 class MultiInputPolicy(MlpPolicy):
     """`MlpPolicy` for Dict observations, whose `action_mask` it obeys."""
 
-    default_extractor = CombinedExtractor
+    default_extractor = _EntriesExtractor

@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.wrappers import RepeatAction
 
 from pace_algos import PCPO
 from pace_envs.costs import FromSafetyGymnasium, FunctionCost, ToSafetyGymnasium, VelocityCost, velocity_cost
@@ -75,6 +76,43 @@ def test_the_wrong_kind_of_step_is_named():
         first_step(ToSafetyGymnasium(gym.make("Pendulum-v1")))
 
 
-def test_a_cost_of_ones_own_does_not_inherit_the_limit_of_another():
+@pytest.mark.parametrize("wrap", [lambda env: FunctionCost(env, lambda *_: 1.0), lambda env: VelocityCost(env, 0.1)])
+def test_a_cost_of_ones_own_does_not_inherit_the_limit_of_another(wrap):
     with pytest.raises(ValueError, match="no cost_limit of its own"):
-        PCPO("MlpPolicy", FunctionCost(gym.make("Safe-Hopper-Velocity-v0"), lambda *_: 1.0))
+        PCPO("MlpPolicy", wrap(gym.make("Safe-Hopper-Velocity-v0")))
+
+
+def test_a_cost_that_is_only_moved_keeps_its_limit():
+    env = FromSafetyGymnasium(ToSafetyGymnasium(FunctionCost(gym.make("Pendulum-v1"), lambda *_: 1.0, 7)))
+    assert env.get_wrapper_attr("cost_limit") == 7
+
+
+def test_a_bodys_velocity_is_taken_over_all_repeated_steps():
+    pytest.importorskip("mujoco")
+    # Two steps at the force of the test above give a mean of about 0.33 m/s.
+    envs = [VelocityCost(RepeatAction(gym.make("InvertedPendulum-v5"), 2), v, body="cart") for v in (0.25, 0.4)]
+    assert [first_step(env)[4]["cost"] for env in envs] == [1.0, 0.0]
+
+
+class InPlace(gym.Env):
+    """Adds the action to its one array, and then wipes the action."""
+
+    action_space = gym.spaces.Box(0, 1, (1,))
+    observation_space = gym.spaces.Dict(position=gym.spaces.Box(0, 9, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        self.observation = {"position": np.zeros(1, dtype=np.float32)}
+        return self.observation, {}
+
+    def step(self, action):
+        self.observation["position"] += action
+        action[:] = 0
+        return self.observation, 0.0, False, False, {}
+
+
+def test_function_cost_is_not_misled_by_arrays_that_change_in_place():
+    env = FunctionCost(
+        InPlace(), lambda before, action, after, _: 10 * (after["position"] - before["position"]) + action
+    )
+    env.reset()
+    assert [env.step(np.float32([move]))[4]["cost"] for move in (1, 0.5)] == [11, 5.5]

@@ -11,7 +11,8 @@ from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from pace_algos import PCPO
-from pace_algos.common.costs import audited_costs, layers_of
+from pace_algos.common.costs import audited_costs
+from pace_algos.common.layers import layers_of
 from pace_envs import FunctionCost
 
 

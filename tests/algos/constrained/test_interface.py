@@ -192,16 +192,52 @@ def test_bad_environments_are_named_before_they_harm_the_policy(make, message):
         (PCPO, {"penalty": "square"}, "penalty must be one of"),
         (PCPO, {"target_kl": 0}, "target_kl must be"),
         (PCPO, {"ent_coef": -1}, "ent_coef must be"),
-        (PCPO, {"charge_full_horizon": True}, "needs a time limit"),
+        (PCPO, {"charge_full_horizon": "yes"}, "charge_full_horizon must be"),
         (PCPO, {"policy_kwargs": {"net_arch": {"pi": [8]}}}, "net_arch must be a list"),
+        (PCPO, {"policy_kwargs": {"ortho_init": False}}, "MlpPolicy takes no 'ortho_init'"),
+        (PCPO, {"policy_kwargs": {"activation_fn": nn.ReLU()}}, "activation_fn must be a class"),
+        (PCPO, {"learning_rate": 1e30}, "diverged.*Lower learning_rate"),
+        (PPOLagrangian, {"actor_learning_rate": 1e30}, "diverged.*Lower actor_learning_rate"),
         (CUP, {"gamma": 1}, "gamma must be below 1"),
     ],
 )
 def test_bad_arguments_are_named(learner, settings, message):
     with pytest.raises(ValueError, match=message):
-        learner("MlpPolicy", Throttle(), **{"cost_limit": 1, **settings}).learn(1)
+        learner("MlpPolicy", Throttle(), **{"cost_limit": 1, "rollout_size": 64, **settings}).learn(1)
 
 
 def test_other_action_spaces_are_refused():
     with pytest.raises(ValueError, match="Box or a Discrete"):
         PCPO("MlpPolicy", TransformAction(Throttle(), list, spaces.MultiDiscrete([2, 2])), 1)
+
+
+def test_net_arch_and_activation_fn_are_sb3s(tmp_path):
+    settings = {"net_arch": {"pi": [3], "vf": [5, 7]}, "activation_fn": nn.ReLU}
+    model = PCPO("MlpPolicy", Throttle(), 1, policy_kwargs=settings, seed=0)
+    assert [[layer.out_features for layer in critic[::2]] for critic in model.policy.critic] == [[5, 7, 1]] * 2
+    first, last = (layer.weight.detach().numpy() for layer in model.policy.actor[::2])
+    save_policy(model, tmp_path)
+    expected = np.maximum(OBSERVATIONS @ first.T, 0) @ last.T
+    np.testing.assert_allclose(acts(load_policy(tmp_path, Throttle())), expected, atol=1e-7)
+
+
+def test_schedules_are_followed():
+    def trained(**settings):
+        return PPOLagrangian("MlpPolicy", Throttle(), 9, decay_fraction=0, **SMALL, **settings).learn(128)
+
+    falling = trained(actor_learning_rate=lambda remaining: 0.01 * (1 + remaining))
+    assert falling.actor_optimizer.param_groups[0]["lr"] == 0.01
+    np.testing.assert_array_equal(acts(trained(clip_range=lambda _: 1e-4)), acts(trained(clip_range=1e-4)))
+    assert not np.array_equal(acts(trained(clip_range=1e-4)), acts(trained()))
+
+
+@pytest.mark.parametrize(("learner", "temperature"), [(PCPO, 0.015), (FOCOPS, None), (EPO, None)])
+def test_defaults_list_only_what_a_learner_takes_from_them(learner, temperature):
+    assert learner.defaults_with("OffloadPolicy").get("temperature") == temperature
+
+
+def test_ending_above_the_limit_is_pointed_out(recwarn):
+    PCPO("MlpPolicy", Throttle(cost=0.1), 1, **SMALL).learn(128)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="above the cost limit: about 10 per episode against 1"):
+        PCPO("MlpPolicy", Throttle(cost=1.0), 1, **SMALL).learn(128)

@@ -154,3 +154,9 @@ def test_the_standard_error_sees_environments_that_stay_apart_while_their_mean_s
     for update in range(60):
         passing.update(0.0, np.roll(costs, update), memory=0.6)
     assert passing.standard_error == pytest.approx(1 / 5 * (1 - 0.6) / (1 + 0.6))
+
+
+def test_a_multiplier_rises_slowly_above_a_height_and_falls_as_ever():
+    steps = [(2, 1), (8, 1), (20, 1), (20, -1)]
+    moved = [ascended_multiplier(multiplier, gap, 5, 100, slow_from=10) for multiplier, gap in steps]
+    assert moved == pytest.approx([7, 10.1, 20.1, 15])

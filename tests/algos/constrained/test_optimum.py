@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from algos.constrained.toy_envs import best_return, exact_return_and_cost, machines
+from algos.constrained.toy_envs import FrozenLake, best_return, exact_return_and_cost, machines
 from stable_baselines3.common.vec_env import VecNormalize
 
 from pace_algos.constrained import CUP, EPO, FOCOPS, PCPO, PPOLagrangian, TRPOLagrangian
@@ -12,10 +12,13 @@ SMALL = {"n_steps": 16, "gae_lambda": 0.5, "n_critic_updates": 1, "learning_rate
 SMALL["policy_kwargs"] = {"net_arch": [16]}
 
 
+def probabilities(model):
+    policy, states = model.policy, torch.arange(model.observation_space.n)
+    return policy.distribution(policy.features(states), None).log_probs.exp().detach().numpy()
+
+
 def shares_of_optimum_and_limit(model, horizon):
-    policy = model.policy
-    probabilities = policy.distribution(policy.features(torch.arange(3)), None).log_probs.exp().detach().numpy()
-    episode_return, cost = exact_return_and_cost(probabilities, horizon)
+    episode_return, cost = exact_return_and_cost(probabilities(model), horizon)
     return episode_return / best_return(horizon, model.cost_limit), cost / model.cost_limit
 
 
@@ -62,3 +65,22 @@ def test_each_baseline_ends_near_the_optimum_within_the_limit(learner):
     share_of_optimum, share_of_limit = shares_of_optimum_and_limit(model, 20)
     assert share_of_optimum > 0.9
     assert share_of_limit <= 1
+
+
+@pytest.mark.parametrize("learner", [PCPO, PPOLagrangian])
+def test_the_defaults_end_near_a_tight_limit_on_frozen_lake(learner):
+    lake = FrozenLake(128)
+    model = learner("MlpPolicy", lake.vec_env(), 0.1, seed=0).learn(300_000)
+    goal, hole = lake.chances_of_goal_and_hole(probabilities(model))
+    assert goal > 0.25
+    assert hole < 0.15
+
+
+@pytest.mark.parametrize(("learner", "chunk"), [(PCPO, 1), (TRPOLagrangian, 3000)])
+def test_a_loop_of_short_calls_ends_near_the_optimum_and_the_limit(learner, chunk):
+    model = learner("MlpPolicy", machines(20, 64), 5, seed=0, **SMALL)
+    while model.num_timesteps < 100_000:
+        model.learn(chunk, reset_num_timesteps=False)
+    share_of_optimum, share_of_limit = shares_of_optimum_and_limit(model, 20)
+    assert share_of_optimum > 0.8
+    assert share_of_limit < 1.15

@@ -160,12 +160,24 @@ def test_noise_shrinks_by_the_end_and_returns_with_more_training():
 
 
 def test_a_resumed_run_keeps_its_decay_and_further_training_gets_its_own():
-    model, scales = PCPO("MlpPolicy", throttles(), 1, n_steps=10, decay_fraction=0.5, **SMALL), []
-    model.train = lambda: scales.append(model.step_scale)
-    model.learn(200, callback=lambda *_: model.num_timesteps <= 120)
-    model.num_timesteps = 120  # As in a checkpoint from the start of the interrupted rollout.
-    model.learn(80, reset_num_timesteps=False).learn(200, reset_num_timesteps=False)
-    assert scales == pytest.approx([1, 1, 0.8, 0.4, 0.02] * 2)
+    model, scales = PCPO("MlpPolicy", throttles(), 1, n_steps=10, decay_fraction=0.1, **SMALL), []
+    model.train = lambda: scales.append(model.stage.step_scale)
+    model.learn(1000, callback=lambda *_: model.num_timesteps <= 920)
+    model.num_timesteps = 920  # As in a checkpoint from the start of the interrupted rollout.
+    model.learn(80, reset_num_timesteps=False).learn(1000, reset_num_timesteps=False)
+    assert scales == pytest.approx(([1] * 22 + [0.8, 0.4, 0.02]) * 2)
+
+
+def test_short_calls_go_on_from_the_last_actor_and_end_on_a_mean():
+    class Counting(PCPO):
+        def _update_actor(self, batch, cost_weight):
+            self.policy.actor[0].bias.data += 1
+
+    model = Counting("MlpPolicy", Throttle(), 1, n_steps=4, decay_fraction=2 / 3, **SMALL)
+    ends = [model.learn(4, reset_num_timesteps=False).policy.actor[0].bias[0].item() for _ in range(4)]
+    assert ends == pytest.approx([1, (1 + 2 * 2) / 3, (1 + 2 * 2 + 3 * 3) / 6, (1 + 2 * 2 + 3 * 3 + 4 * 4) / 10])
+    model.policy.actor[0].bias.data.fill_(50)  # The user's own weights are the ones to go on from.
+    assert model.learn(4, reset_num_timesteps=False).policy.actor[0].bias[0].item() == 51
 
 
 def test_a_cost_that_has_stopped_no_longer_counts_under_a_limit_of_zero():

@@ -45,6 +45,40 @@ def machines(horizon, n_envs=32):
     return SimulatorVecEnv(SimulatorVectorEnv(Machine(n_envs), max_episode_steps=horizon))
 
 
+class FrozenLake(BatchSimulator):
+    """Gymnasium's FrozenLake-v1, from its own table. Falling into a hole costs 1."""
+
+    HOLES, GOAL, STEPS = (5, 7, 11, 12), 15, 100
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs, spaces.Discrete(16), spaces.Discrete(4))
+        self.observation, self.info = np.zeros(num_envs, dtype=np.int64), {"cost": np.zeros(num_envs)}
+        self.moves = np.zeros((16, 4, 16))
+        for state, by_action in gym.make("FrozenLake-v1").unwrapped.P.items():
+            for action, outcomes in by_action.items():
+                for chance, following, *_ in outcomes:
+                    self.moves[state, action, following] += chance
+
+    def reset(self, indices, options=None):
+        self.observation[indices] = 0
+
+    def step(self):
+        edges = self.moves[self.observation, self.actions].cumsum(axis=1)[:, :-1]
+        self.observation[:] = (self.generators[0].random((self.num_envs, 1)) > edges).sum(axis=1)
+        self.reward[:], self.info["cost"][:] = self.observation == self.GOAL, np.isin(self.observation, self.HOLES)
+        self.terminated[:] = self.reward + self.info["cost"] > 0
+
+    def render(self, index):
+        raise NotImplementedError
+
+    def vec_env(self):
+        return SimulatorVecEnv(SimulatorVectorEnv(self, max_episode_steps=self.STEPS))
+
+    def chances_of_goal_and_hole(self, probabilities):
+        ends = np.linalg.matrix_power(np.einsum("sa,san->sn", probabilities, self.moves), self.STEPS)[0]
+        return ends[self.GOAL], ends[list(self.HOLES)].sum()
+
+
 def exact_return_and_cost(probabilities, horizon):
     """Of the stationary policy with these (state, action) probabilities."""
     states, visits = START, np.zeros((3, 3))

@@ -34,7 +34,7 @@ def _workload_texts(rows: int) -> dict[str, list[str]]:
     """The lines of a file in each of some usual forms."""
     generator = np.random.default_rng(0)
     micros = generator.exponential(2e5, rows).cumsum().astype(np.int64)
-    stamps = np.datetime_as_string(np.datetime64("2024-01-31") + micros.astype("timedelta64[us]")).tolist()
+    stamps = np.datetime_as_string(np.datetime64("2024-02-13") + micros.astype("timedelta64[us]")).tolist()
     seconds, sizes = (micros / 1e6).tolist(), generator.gamma(2, 6e5, rows).round(1).tolist()
     users, cycles = (generator.integers(most, size=rows).tolist() for most in (1000, 10**10))
     rest = [f"{size},user{user},{work}" for size, user, work in zip(sizes, users, cycles, strict=True)]
@@ -48,6 +48,12 @@ def _workload_texts(rows: int) -> dict[str, list[str]]:
         "Seconds": plain,
         "Seconds, with semicolons and decimal commas": [line.replace(",", ";").replace(".", ",") for line in plain],
         "ISO timestamps": lines(stamps),
+        "Epoch nanoseconds": lines((1_707_782_400 * 10**9 + micros * 1000).tolist()),
+        "Web server timestamps": lines([f"{one[8:10]}/Feb/{one[:4]}:{one[11:19]} +0100" for one in stamps]),
+        "JSON lines": [
+            f'{{"time": {when}, "size": {size}, "user": "user{user}", "cycles": {work}}}'
+            for when, size, user, work in zip(seconds, sizes, users, cycles, strict=True)
+        ],
         "US dates": lines([f"{one[5:7]}/{one[8:10]}/{one[:4]} {one[11:19]}" for one in stamps]),
     }
 

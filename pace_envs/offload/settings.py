@@ -56,7 +56,7 @@ class OffloadSettings:
     discipline: str = "ps"
     num_tasks: int | None = 100
     workload: Any = None
-    workload_columns: Mapping[str, str | int] | None = None
+    workload_columns: Mapping[str, str | int | None] | None = None
     workload_units: Mapping[str, str | float] | None = None
     histogram_bins: int = 16
     histogram_width: float = 0.25
@@ -120,7 +120,8 @@ class OffloadSettings:
         rows = len(self.workload.time)
         self.num_tasks = rows if self.num_tasks is None else min(checks.integer("num_tasks", self.num_tasks, 1), rows)
         if self.workload.user is not None:
-            self.num_users = checks.integer("The workload's user count", len(self.workload.user_labels), 1, MAX_USERS)
+            count = "The workload's user count (to draw users instead, see workload_columns or --column user=)"
+            self.num_users = checks.integer(count, len(self.workload.user_labels), 1, MAX_USERS)
 
     def workload_summary(self) -> dict[str, Any]:
         """What was understood of the workload, as plain data.
@@ -155,7 +156,9 @@ class OffloadSettings:
             f"{found['rows']:,} rows over a span of {found['span_seconds']:,.7g} s",
             found["rate"] and f"rate {found['rate']:.3g} per second",
             f"mean size {round(found['mean_bits'], 1):,.12g} bits",
-            "users drawn at random" if found["users"] is None else f"{found['users']:,} users",
+            "users drawn at random"
+            if found["users"] is None
+            else f"{found['users']:,} user{'s' * (found['users'] > 1)}",
             found["rate"]
             and f"offered load {found['offered_load']:.3g}{' (sizes rescaled by load)' * bool(self.load)}",
         ]

@@ -1,6 +1,5 @@
 """Recorded arrivals."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 
 MAX_TASKS = 20_000_000
-_IN_MEMORY = "a table in memory"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +28,7 @@ class Workload:
     cycles: np.ndarray | None = None
     user: np.ndarray | None = None
     user_labels: tuple[str, ...] = ()
-    source: str = _IN_MEMORY
+    source: str = "a table in memory"
     columns: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str | float] = field(default_factory=dict)
 
@@ -52,30 +50,14 @@ class Workload:
 def load_workload(
     source: Any, columns: Mapping[str, Any] | None = None, units: Mapping[str, str | float] | None = None
 ) -> Workload:
-    """Read a CSV path or a data frame with the columns `time` and `size`, and optionally `user` and `cycles`.
+    """Read a table with the columns `time` and `size`, and optionally `user` and `cycles`.
 
     Args:
-        columns: The source's own names for those, such as `{"time": "TIMESTAMP"}`. Letter case does not matter.
+        source: A data frame, or the path of delimited text, JSON lines, a workbook or Parquet.
+        columns: The source's own columns for those, by name or by position from 1: `{"time": "at", "size": "4*5"}`.
+        units: What the numbers count, by name or in seconds, bits or cycles: `{"time": "ms", "size": 8000}`.
     """
     # pandas takes a quarter of a second to import, which only users of workloads should pay.
-    import pandas as pd
+    from pace_envs.offload.workload_table import read_workload
 
-    from pace_envs.offload.workload_table import WorkloadTable
-
-    if isinstance(source, str | os.PathLike):
-        table = WorkloadTable.from_csv(source, columns)
-    elif isinstance(source, pd.DataFrame):
-        table = WorkloadTable.from_frame(source, columns)
-    else:
-        raise ValueError(f"workload must be a CSV path or a pandas DataFrame, got {type(source).__name__}.")
-    units = {"time": 1.0, "size": 1.0, **{role: float(unit) for role, unit in (units or {}).items()}}
-    time = table.seconds() * float(units["time"])
-    order = np.argsort(time, kind="stable")
-    size = table.amounts("size")[order] * float(units["size"])
-    cycles = table.amounts("cycles")[order] if "cycles" in table.cells else None
-    if not (size if cycles is None else cycles).any():
-        raise ValueError(f"{table.source}: every task has zero {'size' if cycles is None else 'cycles'}.")
-    user, labels = table.users(order) if "user" in table.cells else (None, ())
-    name = _IN_MEMORY if isinstance(source, pd.DataFrame) else os.path.basename(source)
-    named = {role: str((columns or {}).get(role, role)) for role in table.cells}
-    return Workload(time[order] - time.min(), size, cycles, user, labels, name, named, units)
+    return read_workload(source, columns, units)

@@ -1,269 +1,145 @@
-"""Reading a workload's columns as people and spreadsheets save them, with errors that name the row."""
+"""A table becomes a workload: rightly, or not at all."""
 
-import contextlib
-import csv
-import itertools
 import os
 import re
-import unicodedata
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from typing import Any, NoReturn
+import zoneinfo
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from pace_envs import checks
-from pace_envs.offload.workload import MAX_TASKS
+from pace_envs.offload.workload import MAX_TASKS, Workload
+from pace_envs.offload.workload_columns import (
+    BASE_UNITS,
+    ROLES,
+    by_role,
+    factor,
+    find_columns,
+    how_to_name,
+    how_to_state,
+    is_header,
+    key,
+    stem_and_unit,
+)
+from pace_envs.tables import Table, read_table
+from pace_envs.tables.table import TEXT, as_text, holds_numbers, matches
+from pace_envs.tables.timestamps import seconds_from_first
 
-MAX_FILE_BYTES = 2**31
-_ROLES = ("time", "size", "user", "cycles")
-_HEADER_SEARCH_LINES = 100
 _LARGEST_VALUE = 1e30
 _SERIAL_DAYS = (36_526, 73_050)  # How spreadsheets store the years 2000 to 2099.
-# Bytes outside UTF-8 can only matter in titles and user labels, and stay distinct this way.
-_ENCODING, _ENCODING_ERRORS = "utf-8-sig", "backslashreplace"
+_EPOCH_SECONDS = (7.9e8, 4.1e9)  # From 1995 to 2099.
+_LONGEST_SPAN = 5e8  # Seconds; 16 years.
+_DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_MOONCAKE = {"timestamp", "input_length", "output_length", "hash_ids"}  # A public trace that counts milliseconds.
 
 
-def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
-    return re.compile(rf"[-+]?(?=[{decimal}]?\d){whole}([{decimal}]\d*)?([eE][-+]?\d+)?")
+def read_workload(source: Any, columns: Mapping[str, Any] | None, units: Mapping[str, Any] | None) -> Workload:
+    columns, stated = by_role("workload_columns", columns, ROLES), by_role("workload_units", units, BASE_UNITS)
+    is_zone = isinstance(stated.get("time"), str) and stated["time"] in zoneinfo.available_timezones()
+    zone = stated.pop("time") if is_zone else None
+    for role, unit in stated.items():
+        factor(role, unit)  # A wrong unit is refused before a long read.
+    table = read_table(source, "workload", partial(is_header, given=columns))
+    positions = find_columns(table, columns)
+    if not 0 < len(table.rows) <= MAX_TASKS:
+        raise ValueError(f"{table.source} has {len(table.rows):,} tasks; it needs from 1 to {MAX_TASKS:,}.")
+    names = {role: " * ".join(map(table.name, found)) for role, found in positions.items()}
+    advice = {"user": f"draw users at random with {how_to_name('user', '')}"}
+    cells = {role: [table.column(at, role, advice.get(role)) for at in found] for role, found in positions.items()}
+
+    (when,) = cells["time"]
+    is_count = holds_numbers(when) and ("time" in stated or not _is_compact_stamp(table, when))
+    counted = {role: cells[role] for role in BASE_UNITS if role in cells and (is_count or role != "time")}
+    values, understood = _amounts(table, counted, names, stated)
+    if not is_count:
+        how = f"State the zone, as in {how_to_state('time', 'Europe/Paris')}, or 'UTC'"
+        values["time"] = seconds_from_first(table, _with_date(table, when), zone, how)
+        understood |= {"time": zone} if zone else {}
+    work = "cycles" if "cycles" in values else "size"
+    if not values[work].any():
+        raise ValueError(f"{table.source}: every task has zero {work}.")
+
+    values["time"] = values["time"] - values["time"].min()
+    order = np.argsort(values["time"], kind="stable")
+    fields: dict[str, Any] = {role: column[order] for role, column in values.items()}
+    if "user" in cells:
+        fields["user"], fields["user_labels"] = _users(cells["user"][0].iloc[order])
+    if not isinstance(source, pd.DataFrame):
+        fields["source"] = os.path.basename(source)
+    return Workload(**fields, columns=names, units=understood)
 
 
-_SPACES = " \u00a0\u202f'"
-_GROUPING_BY_DECIMAL = {".": "," + _SPACES, ",": "." + _SPACES}
-_NUMBER_BY_DECIMAL = {decimal: _number_pattern(decimal, group) for decimal, group in _GROUPING_BY_DECIMAL.items()}
+def _amounts(
+    table: Table, cells: dict[str, list[pd.Series]], names: dict[str, str], stated: dict[str, Any]
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The product of each role's columns in seconds, bits or cycles, and the units that they were read in."""
+    units = {role: stated.get(role) or stem_and_unit(role, names[role])[1] for role in cells}
+    if key(units["size"]) == "bytes":
+        # Web servers write no bytes as a dash.
+        cells["size"] = [one.mask(one == "-", "0") if one.dtype == TEXT else one for one in cells["size"]]
+    columns = [column for some in cells.values() for column in some]
+    amounts: dict[str, np.ndarray] = {}
+    for column, values in zip(columns, table.numbers(columns), strict=True):
+        table.refuse(values < 0, column, "is negative. If that means unknown, remove the row")
+        table.refuse(values > _LARGEST_VALUE, column, f"is above the limit of {_LARGEST_VALUE:g}")
+        amounts[column.name] = amounts[column.name].astype(float) * values if column.name in amounts else values
+    if "time" in cells:
+        if "time" not in stated:
+            named = "ms" if set(table.names or ()) == _MOONCAKE else units["time"]
+            units["time"] = _time_unit(table, cells["time"][0], amounts["time"], named)
+        amounts["time"] = amounts["time"] - amounts["time"].min()  # While nanoseconds are still exact.
+    for role in cells:
+        unit = units[role] or BASE_UNITS[role]
+        scale = factor(role, unit)
+        amounts[role] = amounts[role].astype(float) * float(scale.numerator) / float(scale.denominator)
+        units[role] = unit if str(unit).strip().isalpha() else float(unit)
+    return amounts, units
 
 
-def _wanted_names(columns: Mapping[str, str] | None) -> dict[str, str]:
-    if columns is not None and not isinstance(columns, Mapping):
-        raise ValueError(f"workload_columns must be a mapping such as {{'time': 'TIMESTAMP'}}, got {columns!r}.")
-    checks.known_names(columns or {}, _ROLES, "key of workload_columns")
-    return {"time": "time", "size": "size", **(columns or {})}
+def _is_compact_stamp(table: Table, column: pd.Series) -> bool:
+    """Whether every number is a date and a clock, such as 20240131181546."""
+    pattern = _DAY + r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d+|\d{3}|\d{6})?)?)?)?"
+    if not all(matches(as_text(some), pattern).all() for some in (column.iloc[:100], column)):
+        return False
+    problem = f"could be a date or a count. Write dates as 2024-01-31, or use {how_to_state('time', 's')}"
+    table.refuse(matches(as_text(column), r"\d{8,10}"), column, problem)
+    return True
 
 
-def _key(name: Any) -> str:
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+def _time_unit(table: Table, column: pd.Series, counts: np.ndarray, named: str | None) -> str:
+    """The unit that the column's name or the size of an epoch stamp gives, if the times make sense in it."""
+    counts = counts.astype(float)
+    low, high = counts.min(), counts.max()
+    first, last = _EPOCH_SECONDS
+    epoch = [unit for unit in ("seconds", "ms", "us", "ns") if first <= float(low) * factor("time", unit) <= last]
+    unit = named or (epoch[0] if epoch else "seconds")
+    seconds = counts * float(factor("time", unit))
+    if seconds.max() > 2 * last or np.ptp(seconds) > _LONGEST_SPAN:
+        problem = (
+            f"is too large for {unit}, or too far from the others. State the unit, as in {how_to_state('time', 'us')}"
+        )
+        table.refuse(counts == high, column, problem)
+    if epoch and column.dtype == TEXT and matches(column, r"\d[.,]\d{1,5}E\+\d+").all():
+        table.refuse([True], column, "has lost its last digits in a spreadsheet. Use the original file")
+    if not named and _SERIAL_DAYS[0] <= low and high <= min(_SERIAL_DAYS[1], low + 3650):
+        problem = f"looks like a spreadsheet's day number. Say which it is: {how_to_state('time', 'days')}, or 's'"
+        table.refuse(np.abs(seconds - seconds.round(3)) > 1e-9, column, problem)
+    return unit
 
 
-def _positions(header: Iterable[Any], wanted: dict[str, str], source: str) -> dict[str, int]:
-    """Where each role's column is. `user` and `cycles` are optional unless they were mapped."""
-    names = [_key(name) for name in header]
-    positions = {}
-    for role in _ROLES:
-        name = wanted.get(role, role)
-        if names.count(_key(name)) > 1:
-            raise ValueError(f"{source} has more than one column named {name!r}.")
-        if _key(name) in names:
-            positions[role] = names.index(_key(name))
-        elif role in wanted:
-            raise ValueError(
-                f"{source} has no column {name!r}; it has {', '.join(names)[:200]!r}. Map other names with "
-                f"workload_columns={{{role!r}: NAME}} (--column {role}=NAME). Files must be CSV text in UTF-8."
-            )
-    return positions
+def _with_date(table: Table, column: pd.Series) -> pd.Series:
+    """A clock alone takes its day from a column named `date`."""
+    keys = [key(name) for name in table.names or ()]
+    if "date" not in keys or not re.fullmatch(r"(?i)\d\d?:[\d:.,]+\s*([ap]\.?m\.?)?", str(column.iloc[0])):
+        return column
+    dates = as_text(table.column(keys.index("date"), "date")).str.replace(r" 00:00:00(\.0+)?$", "", regex=True)
+    return (dates + " " + column).rename(column.name)
 
 
-def _find_header(lines: list[str], wanted: dict[str, str]) -> tuple[int, str, list[str]]:
-    """The index, separator and cells of the line that names most of the wanted columns; failing that, the widest."""
-    keys = {_key(name) for name in wanted.values()}
-    candidates = [
-        (index, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for index, line in enumerate(lines)
-        for separator in ",;\t|"
-    ]
-    return max(candidates, key=lambda found: (len(keys & set(map(_key, found[2]))), sum(map(bool, found[2]))))
-
-
-class WorkloadTable:
-    """The cells of a workload by role, indexed by the line or row that errors name."""
-
-    def __init__(self, cells: pd.DataFrame, source: str, row_word: str, separator: str = ","):
-        self.cells = cells
-        self.source = source
-        self.row_word = row_word
-        self.separator = separator
-        if not 0 < len(cells) <= MAX_TASKS:
-            raise ValueError(f"{source} has {len(cells):,} tasks; it needs from 1 to {MAX_TASKS:,}.")
-        for role in cells:
-            self._refuse(_is_missing(cells[role]), role, "is missing")
-
-    @classmethod
-    def from_frame(cls, frame: pd.DataFrame, columns: Mapping[str, str] | None) -> "WorkloadTable":
-        source = "The workload"
-        frame = frame.dropna(how="all")
-        positions = _positions(frame.columns, _wanted_names(columns), source)
-        cells = frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
-        return cls(cells, source, "row")
-
-    @classmethod
-    def from_csv(cls, path: str | os.PathLike[str], columns: Mapping[str, str] | None) -> "WorkloadTable":
-        source, wanted = f"The workload {path}", _wanted_names(columns)
-        if os.path.getsize(path) > MAX_FILE_BYTES:
-            raise ValueError(f"{source} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB.")
-        with open(path, encoding=_ENCODING, errors=_ENCODING_ERRORS) as file:
-            lines = list(itertools.islice(iter(lambda: file.readline(100_000), ""), _HEADER_SEARCH_LINES))
-            header_index, separator, header = _find_header(lines or [""], wanted)
-            positions = _positions(header, wanted, source)
-            file.seek(0)
-            try:
-                rows = pd.read_csv(
-                    file,
-                    sep=separator,
-                    skiprows=header_index,
-                    header=None,
-                    # One more than the header has, to allow a separator at the end of each row.
-                    names=range(len(header) + 1),
-                    dtype=object,
-                    na_filter=False,
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                )
-            except pd.errors.ParserError as error:
-                raise ValueError(f"{source} is not a regular table: {str(error).strip()}") from error
-        rows.index += header_index + 1
-        rows = rows.iloc[1:]
-        stripped = {role: _each(str.strip, rows[position].to_numpy()) for role, position in positions.items()}
-        cells = pd.DataFrame(stripped, rows.index, dtype=object, copy=False)
-        if (surplus := rows[len(header)].to_numpy() != "").any():
-            raise ValueError(f"{source}, line {rows.index[surplus.argmax()]}: it has more cells than the header.")
-        blank = [line for line, *row in rows[stripped["time"] == ""].itertuples() if not "".join(row).strip()]
-        return cls(cells.drop(blank) if blank else cells, source, "line", separator)
-
-    def _refuse(self, bad: Any, role: str, problem: str) -> None:
-        if np.any(bad):
-            self._fail(int(np.argmax(bad)), role, problem)
-
-    def _fail(self, position: int, role: str, problem: str) -> NoReturn:
-        value = self.cells[role].iloc[position]
-        shown = "" if pd.isna(value) or value == "" else f" {str(value)[:60]!r}"
-        raise ValueError(f"{self.source}, {self.row_word} {self.cells.index[position]}: {role}{shown} {problem}.")
-
-    def users(self, order: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-        """Each row's user as an index, with the rows in `order`, and the labels. Letter case does not matter."""
-        spelling, spellings = pd.factorize(self.labels("user")[order])
-        user, labels = pd.factorize(np.array([_key(label) for label in spellings], dtype=object))
-        return user[spelling], tuple(labels)
-
-    def labels(self, role: str) -> np.ndarray:
-        return _each(str, self.cells[role].to_numpy(dtype=object))
-
-    def amounts(self, role: str) -> np.ndarray:
-        """A column of finite numbers that are not negative."""
-        column = self.cells[role]
-        if column.dtype.kind in "iuf":
-            values = column.to_numpy(dtype=float)
-        else:
-            values = _parse_numbers(self.labels(role), self._decimal_mark)
-        self._refuse(~np.isfinite(values), role, "is not a number")
-        self._refuse(values < 0, role, "is negative")
-        self._refuse(values > _LARGEST_VALUE, role, f"is above the limit of {_LARGEST_VALUE:g}")
-        return values
-
-    def seconds(self) -> np.ndarray:
-        """The time column, from seconds or timestamps."""
-        if self._time_is_number:
-            seconds = self.amounts("time")
-            if _SERIAL_DAYS[0] <= seconds.min() and seconds.max() <= min(_SERIAL_DAYS[1], seconds.min() + 3650):
-                problem = "looks like a spreadsheet's day number. Format it as a date, or count seconds from 0"
-                self._refuse(np.abs(seconds - seconds.round(3)) > 1e-9, "time", problem)
-            return seconds
-        column = self.cells["time"]
-        return _seconds_from_first(column) if column.dtype.kind in "mM" else self._timestamp_seconds()
-
-    @cached_property
-    def _time_is_number(self) -> bool:
-        sample = [str(value) for value in self.cells["time"].iloc[:100]]
-        return any(pattern.fullmatch(text) for text in sample for pattern in _NUMBER_BY_DECIMAL.values())
-
-    @cached_property
-    def _decimal_mark(self) -> str:
-        """The mark under which the file's numbers make sense. `1,234` alone could be either, so it is refused."""
-        roles = ["time"] * self._time_is_number + [role for role in ("size", "cycles") if role in self.cells]
-        first_ambiguous = None
-        for role in roles:
-            texts = self.labels(role)
-            joined = "".join(texts)
-            if "," not in joined and "." not in joined:
-                continue
-            if self.separator == "," and "," not in joined:
-                return "."
-            for position, text in enumerate(texts):
-                if "," in text or "." in text:
-                    marks = [mark for mark, pattern in _NUMBER_BY_DECIMAL.items() if pattern.fullmatch(text)]
-                    if len(marks) == 1:
-                        return marks[0]
-                    if marks and first_ambiguous is None:
-                        first_ambiguous = position, role
-        if first_ambiguous is not None:
-            problem = "could be a decimal or have a thousands mark. Save with commas between cells and plain numbers"
-            self._fail(*first_ambiguous, problem)
-        return "."
-
-    def _timestamp_seconds(self) -> np.ndarray:
-        texts = pd.Series(self.labels("time"), dtype=object)
-        times = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
-        if times.notna().all():
-            return _seconds_from_first(times)
-        readings = [times, *(_parse_timestamps(texts, layout) for layout in _timestamp_layouts(texts[0]))]
-        complete = [_seconds_from_first(reading) for reading in readings if reading.notna().all()]
-        if not complete:
-            unread = min((reading.isna() for reading in readings), key=np.sum)
-            self._refuse(unread, "time", "is neither seconds nor a timestamp with a date, like 2024-01-31 18:15:46.5")
-        problem = "could have the day or the month first. Write dates as 2024-01-31"
-        self._refuse(np.ptp(complete, axis=0) > 0, "time", problem)
-        return complete[0]
-
-
-def _each(function: Callable[[Any], Any], cells: np.ndarray) -> np.ndarray:
-    """Several times quicker than pandas' own string methods."""
-    return np.fromiter(map(function, cells), dtype=object, count=len(cells))
-
-
-def _is_missing(column: pd.Series) -> np.ndarray:
-    missing = column.isna().to_numpy()
-    return missing if missing.any() or column.dtype.kind != "O" else column.to_numpy(dtype=object) == ""
-
-
-def _parse_numbers(texts: np.ndarray, decimal: str) -> np.ndarray:
-    """Floats, with NaN for what is not a number under this decimal mark."""
-    with contextlib.suppress(ValueError):
-        # Numbers without grouping are ten times quicker.
-        if decimal == ".":
-            return texts.astype(float)
-        if "." not in "".join(texts):
-            return np.array([float(text.replace(",", ".")) for text in texts])
-    pattern = _NUMBER_BY_DECIMAL[decimal]
-    to_plain = str.maketrans(decimal, ".", _GROUPING_BY_DECIMAL[decimal])
-    return np.array([float(text.translate(to_plain)) if pattern.fullmatch(text) else np.nan for text in texts])
-
-
-def _timestamp_layouts(example: str) -> set[str]:
-    """The layouts that `example` could have. The month follows a leading year, and a day before a dot."""
-    orders = (False,) if re.match(r"\d{4}", example) else (False, True)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        layouts = {guess_datetime_format(example, dayfirst=dayfirst) for dayfirst in orders}
-    if short := re.fullmatch(r"\d\d?([./-])\d\d?\1(\d\d|\d{4})(,? )\d\d?:\d\d(:\d\d(?:\.\d+)?)?( ?[AP]M)?", example):
-        # pandas guesses neither two-digit years nor every twelve-hour time, and spreadsheets write both.
-        mark, year, gap, seconds, half = short.groups()
-        clock = f"{'%I' if half else '%H'}:%M{':%S' if seconds else ''}{half[:-2] + '%p' if half else ''}"
-        year = "%y" if len(year) == 2 else "%Y"
-        layouts |= {f"{a}{mark}{b}{mark}{year}{gap}{clock}" for a, b in (("%m", "%d"), ("%d", "%m"))}
-    dated = {layout.replace(".%f", "") for layout in layouts if layout is not None and "%d" in layout}
-    return {layout for layout in dated if not layout.startswith("%m.")}
-
-
-def _parse_timestamps(texts: pd.Series, layout: str) -> pd.Series:
-    """Timestamps in `layout`, each with or without a fraction of a second."""
-    layouts = layout, layout.replace("%S", "%S.%f")
-    # Failing takes as long as parsing, so the first row's layout goes first and the other gets only what is left.
-    usual, other = reversed(layouts) if re.search(r":\d\d\.\d", texts[0]) else layouts
-    times = pd.to_datetime(texts, format=usual, utc=True, errors="coerce").dt.as_unit("ns")
-    rest = pd.to_datetime(texts[times.isna()], format=other, utc=True, errors="coerce")
-    return times.fillna(rest.dt.as_unit("ns"))
-
-
-def _seconds_from_first(times: pd.Series) -> np.ndarray:
-    return ((times - times.iloc[0]) / pd.Timedelta(seconds=1)).to_numpy(dtype=float)
+def _users(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's user as an index, and the labels. Letter case does not matter."""
+    spelling, spellings = pd.factorize(column)
+    user, labels = pd.factorize(np.array([key(label) for label in spellings.tolist()], dtype=object))
+    return user[spelling], tuple(labels)

@@ -36,11 +36,7 @@ def copied(observations: Any) -> Any:
 
 
 class Learner(BaseAlgorithm):
-    """Goes before an SB3 base class: seeds, defaults by policy, schedules across calls, and checks of the environment.
-
-    A policy class may have `learner_defaults`, which go before the learner's `defaults`, and `raw_inputs`: the
-    switches of `VecNormalize` ("norm_obs", "norm_reward") that must be off, since it reads those in their own units.
-    """
+    """Goes before an SB3 base class: seeds, defaults by policy, schedules across calls, and checks."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     use_masks: bool

@@ -51,6 +51,9 @@ class PortablePolicy(BasePolicy):
     learner_defaults: ClassVar[Mapping[str, Any]] = {}
     """Values that suit this policy's task, for those of a learner's arguments that are left as None."""
 
+    raw_inputs: ClassVar[Sequence[str]] = ()
+    """The switches of `VecNormalize` ("norm_obs", "norm_reward") that must be off, since it needs the true units."""
+
     observation_layout: Mapping[str, Any] | None = None
     """That of the environment that it learned in, if that has one."""
 

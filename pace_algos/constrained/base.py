@@ -317,13 +317,14 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
     def _expected_cost(self) -> float:
         return self.cost_estimator.expected_cost(self.cost_limit, self._horizon, self._time_limit)
 
+    def _discrete_dilution(self, cost_weight: float) -> float:
+        """1 + μ for Discrete actions, as far as μ still turns the step, and 1 for a Box."""
+        return 1 + min(cost_weight, DOMINANT_WEIGHT) if self.policy.log_std is None else 1.0
+
     def _entropy_weight(self, cost_weight: float) -> float:
-        weight = self.ent_coef * self.stage.step_scale
-        if self.policy.log_std is not None:
-            return weight
         # The large bonus of Discrete actions is a reward, and must give way to cost as the other rewards do. A little
         # stays, or the softmax would saturate before it reaches the limit.
-        return weight / (1 + min(cost_weight, DOMINANT_WEIGHT))
+        return self.ent_coef * self.stage.step_scale / self._discrete_dilution(cost_weight)
 
     def train(self) -> None:
         """Update the actor, the critics and the observation statistics from the rollout."""

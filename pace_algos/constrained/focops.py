@@ -40,8 +40,12 @@ class FOCOPS(MultiplierAlgorithm, FirstOrderAlgorithm):
         super().__init__(policy, env, cost_limit, **kwargs)
 
     def _update_actor(self, batch: Batch, cost_weight: float) -> None:
+        # This step's length follows the advantage, so a softmax would crawl on one over 1 + μ. The paper's is whole,
+        # and beside that the entropy bonus is whole too.
+        temperature = self.temperature / self._discrete_dilution(cost_weight)
+
         def loss(minibatch: Batch, distribution: Distribution) -> torch.Tensor:
             kl, ratios = distribution.kl(minibatch.behaviour), minibatch.ratios(distribution)
-            return focops_loss(kl, ratios, minibatch.penalized(cost_weight), self.temperature, self.target_kl)
+            return focops_loss(kl, ratios, minibatch.penalized(cost_weight), temperature, self.target_kl)
 
-        self._descend(batch, loss, cost_weight)
+        self._descend(batch, loss, cost_weight=0.0)

@@ -16,12 +16,6 @@ def own_limit(env: VecEnv | None) -> float | None:
     return first_attribute(env, "cost_limit")
 
 
-def chosen_limit(env: VecEnv) -> float | None:
-    """The environment's limit if it was made with one, rather than left at its id's default."""
-    spec = first_attribute(env, "spec")
-    return None if spec is None or spec.kwargs.get("cost_limit") is None else own_limit(env)
-
-
 def resolve_limit(cost_limit: float | None, env: VecEnv | None) -> float:
     """The given limit, or else the environment's own."""
     limit = own_limit(env) if cost_limit is None else cost_limit

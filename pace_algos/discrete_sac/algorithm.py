@@ -191,7 +191,8 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         # An environment that reuses its info would show its last episode again at every step.
         assert dones is not None
-        super()._update_info_buffer([infos[index] for index in dones.nonzero()[0]], dones[dones])
+        if np.count_nonzero(dones):
+            super()._update_info_buffer([infos[index] for index in dones.nonzero()[0]], dones[dones])
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1

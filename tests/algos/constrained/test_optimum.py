@@ -67,7 +67,7 @@ def test_each_baseline_ends_near_the_optimum_within_the_limit(learner):
     assert share_of_limit <= 1
 
 
-@pytest.mark.parametrize("learner", [PCPO, PPOLagrangian])
+@pytest.mark.parametrize("learner", [PCPO, PPOLagrangian, FOCOPS])
 def test_the_defaults_end_near_a_tight_limit_on_frozen_lake(learner):
     lake = FrozenLake(128)
     model = learner("MlpPolicy", lake.vec_env(), 0.1, seed=0).learn(300_000)

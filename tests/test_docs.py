@@ -71,5 +71,5 @@ def test_the_commands_on_the_pages_have_verbs_options_and_names_that_exist():
     assert {verb for verb, *_ in commands} == verbs.keys() - {"list"}
     for verb, *arguments in commands:
         given = verbs[verb].make_context(verb, arguments).params
-        assert given.get("env_id") in [None, *ENV_IDS]
+        assert given.get("env_id") in [None, *gym.registry]
         assert given.get("experiment") in [None, *EXPERIMENTS]

@@ -14,7 +14,8 @@ from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from pace_algos.common.layers import intercepted, layers_of, local_envs
+from pace_algos.common.envs import layers
+from pace_algos.common.interception import intercepted, local_envs
 from pace_envs.costs import COST_KEY, reported_cost
 
 _PLAIN = gym.Wrapper, gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, Monitor
@@ -78,11 +79,11 @@ def audited_costs(envs: Sequence[gym.Env]) -> Iterator[None]:
     """Make a step raise if its cost has come through a wrapper that took several steps and kept the cost of one."""
     with ExitStack() as undo:
         for env in envs:
-            layers = list(layers_of(env))
-            if all(_takes_single_steps(wrapper) for wrapper in layers[:-1]):
+            stack = list(layers(env))
+            if all(_takes_single_steps(wrapper) for wrapper in stack[:-1]):
                 continue
             own = None
-            for layer in layers:
+            for layer in stack:
                 inner: list[Any] = []
                 audit = functools.partial(_audited_step, type(layer).__name__, inner, own)
                 undo.enter_context(intercepted(layer, audit))

@@ -13,10 +13,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from pace_algos.common.layers import last_steps_copied
+from pace_algos.common.envs import attribute
+from pace_algos.common.interception import last_steps_copied
 from pace_algos.common.masking import refuse_unseen_masks
 from pace_algos.common.threads import using_threads
-from pace_algos.common.vec_env import first_attribute
 from pace_algos.seeds import training_seed
 from pace_envs import checks
 
@@ -35,13 +35,26 @@ def copied(observations: Any) -> Any:
     return np.array(observations)
 
 
+def seed_from_here(model: BaseAlgorithm, seed: int | None) -> int:
+    """`seed` at first. A model that has trained takes another, or it would meet its first episodes again."""
+    if seed is not None and not model.num_timesteps:
+        return seed
+    entropy = None if seed is None else [seed, model.num_timesteps, model._n_updates]
+    return np.random.SeedSequence(entropy).generate_state(1).item()
+
+
+def abandon_episodes(model: Any) -> None:
+    """Have the next `learn` of any SB3 model reset its environment, onto episodes that it has not met."""
+    model._last_obs = None
+    model.env.seed(training_seed(seed_from_here(model, model.seed)))
+
+
 class Learner(BaseAlgorithm):
     """Goes before an SB3 base class: seeds, defaults by policy, schedules across calls, and checks."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
     use_masks: bool
     torch_threads: int | None
-    observation_layout: dict[str, Any] | None = None
     _progress_stretch = 1.0
     _is_short_call = False
 
@@ -70,17 +83,12 @@ class Learner(BaseAlgorithm):
     def _finish_setup(self) -> None:
         """The end of every `_setup_model`, which also runs in `load`."""
         if self.num_timesteps and self.seed is not None:
-            super().set_random_seed(self._seed_from_here(self.seed))
+            super().set_random_seed(seed_from_here(self, self.seed))
         self._seed_new_episodes()
-        self._copy_layout()
+        self._copy_traits()
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
-        self._seed_new_episodes()
-
-    def abandon_episodes(self) -> None:
-        """Have the next `learn` reset the environment, onto episodes that the model has not met."""
-        self._last_obs = None
         self._seed_new_episodes()
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -88,18 +96,12 @@ class Learner(BaseAlgorithm):
         if seed is not None and self.env is not None:
             self.env.seed(training_seed(seed))
 
-    def _seed_from_here(self, seed: int) -> int:
-        """`seed` at first. A model that has trained takes another, or it would meet its first episodes again."""
-        if not self.num_timesteps:
-            return seed
-        return np.random.SeedSequence([seed, self.num_timesteps, self._n_updates]).generate_state(1).item()
-
     def _seed_new_episodes(self) -> None:
         if self.env is not None:
             # Without a seed of the model's, the one that the environment was made with would repeat them as well.
             seed = self.env.unwrapped._seeds[0] if self.seed is None and self.num_timesteps else self.seed
             if seed is not None:
-                self.env.seed(training_seed(self._seed_from_here(seed)))
+                self.env.seed(training_seed(seed_from_here(self, seed)))
 
     @contextmanager
     def _learning(self) -> Iterator[None]:
@@ -130,7 +132,7 @@ class Learner(BaseAlgorithm):
             self._is_short_call = self.num_timesteps > 0 and updates < _FEWEST_SCHEDULED_UPDATES
             self._restart_schedules()
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        self._copy_layout(replace=True)
+        self._copy_traits(replace=True)
         self._check_env()
         return result
 
@@ -151,12 +153,12 @@ class Learner(BaseAlgorithm):
         """The present value of a `number_or_schedule`."""
         return float(value(self._current_progress_remaining)) if callable(value) else value
 
-    def _copy_layout(self, replace: bool = False) -> None:
-        """Give the policy the environment's `observation_layout`. A loaded model keeps its own until it learns."""
-        if replace or self.observation_layout is None:
-            layout = first_attribute(self.env, "observation_layout")
-            self.observation_layout = None if layout is None else dict(layout)
-        self.policy.observation_layout = self.observation_layout  # type: ignore[assignment]
+    def _copy_traits(self, replace: bool = False) -> None:
+        """Tell the policy what its observations and limit mean. A loaded model keeps its own until it learns."""
+        for name in ("observation_layout", "episode_tasks"):
+            if replace or vars(self).get(name) is None:
+                vars(self)[name] = attribute(self.env, name)
+            vars(self.policy)[name] = vars(self)[name]
 
     def _check_weights(self) -> None:
         self._check_finite(*(float(weights.detach().sum()) for weights in self.policy.parameters()))

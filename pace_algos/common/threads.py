@@ -1,9 +1,13 @@
 """Torch's thread count while a learner runs."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+if hasattr(os, "register_at_fork"):  # A fork copies none of torch's threads, and the child would wait for them.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @contextmanager

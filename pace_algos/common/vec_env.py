@@ -9,13 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from stable_baselines3.common import env_util
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from pace_algos.common.envs import EnvMaker, NativeForm, attribute, found, make_env, name_of, native_form
-from pace_algos.seeds import training_seed
+from pace_algos.common.envs import EnvMaker, NativeForm, found, make_env, name_of, native_form
 from pace_envs import ENV_IDS
 from pace_envs.vector_env import SimulatorVectorEnv
 
@@ -148,15 +146,3 @@ def make_vec_env(
 def _render_modes(spec: EnvSpec) -> list[str]:
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     return getattr(creator, "metadata", {}).get("render_modes", [])
-
-
-def abandon_episodes(model: BaseAlgorithm) -> None:
-    """Have the next `learn` of any SB3 model reset its environment, onto episodes that it has not met."""
-    assert model.env is not None
-    model._last_obs = None
-    entropy = None if model.seed is None else [model.seed, model.num_timesteps]
-    model.env.seed(training_seed(np.random.SeedSequence(entropy).generate_state(1).item()))
-
-
-def first_attribute(env: VecEnv | None, name: str) -> Any:
-    return attribute(env, name)

@@ -17,8 +17,8 @@ from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from pace_algos.common.costs import audited_vec_costs, step_costs
+from pace_algos.common.envs import attribute
 from pace_algos.common.learner import Learner, copied, number_or_schedule
-from pace_algos.common.vec_env import first_attribute
 from pace_algos.constrained.advantages import generalized_advantages, standardized
 from pace_algos.constrained.episode_cost import EpisodeCostEstimator
 from pace_algos.constrained.episodes import EpisodeTracker
@@ -311,7 +311,7 @@ class ConstrainedAlgorithm(Learner, OnPolicyAlgorithm):
             self._time_limit = declared_time_limit(self.env, self.episodes.steps)
         charges = self.charge_full_horizon
         if charges is None:
-            charges = self._time_limit is not None and first_attribute(self.env, "charge_full_horizon")
+            charges = self._time_limit is not None and attribute(self.env, "charge_full_horizon")
         self._horizon = (self._time_limit or self.cost_estimator.longest_episode) if charges else None
 
     def _expected_cost(self) -> float:

@@ -6,14 +6,14 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from pace_algos.common.layers import layers_of, local_envs
-from pace_algos.common.vec_env import first_attribute
+from pace_algos.common.envs import attribute, layers
+from pace_algos.common.interception import local_envs
 from pace_envs import checks
 
 
 def own_limit(env: VecEnv | None) -> float | None:
     """The environment's attribute `cost_limit`, if it has one."""
-    return first_attribute(env, "cost_limit")
+    return attribute(env, "cost_limit")
 
 
 def resolve_limit(cost_limit: float | None, env: VecEnv | None) -> float:
@@ -35,7 +35,7 @@ def declared_time_limit(env: VecEnv, steps: np.ndarray) -> int | None:
     """
     index = int(steps.argmax())
     if envs := local_envs(env):
-        limits = (layer for layer in layers_of(envs[index]) if isinstance(layer, TimeLimit))
+        limits = (layer for layer in layers(envs[index]) if isinstance(layer, TimeLimit))
         clocks = [(limit._max_episode_steps, limit._elapsed_steps) for limit in limits]
     elif env.has_attr("_max_episode_steps") and env.has_attr("_elapsed_steps"):
         clocks = [(env.get_attr("_max_episode_steps", index)[0], env.get_attr("_elapsed_steps", index)[0])]
@@ -45,7 +45,7 @@ def declared_time_limit(env: VecEnv, steps: np.ndarray) -> int | None:
         taken = steps.item(index)
         return min(math.ceil(limit * taken / elapsed) if taken and elapsed else limit for limit, elapsed in clocks)
     # A spec may hold a lambda, and a worker dies if it cannot pickle its answer.
-    spec = None if isinstance(env.unwrapped, SubprocVecEnv) else first_attribute(env, "spec")
+    spec = None if isinstance(env.unwrapped, SubprocVecEnv) else attribute(env, "spec")
     # A native batch keeps an overridden limit among its keywords, where -1 means none.
     limit = None if spec is None else spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
     return None if limit == -1 else limit

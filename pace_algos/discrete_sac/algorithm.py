@@ -16,7 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from pace_algos.common.learner import Learner, copied, number_or_schedule
+from pace_algos.common.learner import Learner, copied, number_or_schedule, seed_from_here
 from pace_algos.common.masking import masked_log_softmax, random_legal
 from pace_algos.discrete_sac import losses
 from pace_algos.discrete_sac.buffers import NStepBuffer, NStepDictBuffer, NStepSamples
@@ -127,7 +127,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         super()._setup_model()
         self._learns_temperature, self._first_temperature = _read_ent_coef(self.ent_coef)
         self.policy.log_temperature.data.fill_(math.log(self._first_temperature))
-        self._warm_up_generator = np.random.default_rng(None if self.seed is None else self._seed_from_here(self.seed))
+        self._warm_up_generator = np.random.default_rng(seed_from_here(self, self.seed))
         self._finish_setup()
         if self.env is not None:
             self._check_env()

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from pace_algos.common.vec_env import abandon_episodes
+from pace_algos.common.learner import abandon_episodes
 from pace_algos.evaluation.actors import actor, takes_batches
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.batches import Batch

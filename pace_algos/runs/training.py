@@ -15,9 +15,9 @@ from stable_baselines3.common.utils import LinearSchedule, configure_logger
 
 from pace_algos.common.envs import EnvMaker, name_of
 from pace_algos.common.files import file_digest, locked, refuse_other_contents, write_json
-from pace_algos.common.learner import Learner
+from pace_algos.common.learner import Learner, abandon_episodes
 from pace_algos.common.threads import using_threads
-from pace_algos.common.vec_env import abandon_episodes, make_vec_env
+from pace_algos.common.vec_env import make_vec_env
 from pace_algos.runs.checkpoints import load_checkpoint
 from pace_algos.runs.folder import Recorder, Run
 from pace_algos.runs.plain import by_contents, naming_digest, plain

@@ -1,14 +1,9 @@
 """Drawing an offloading episode: one bar per CPU, as tall as the time that its queue needs."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pace_envs.offload import observation as layout
-
-if TYPE_CHECKING:
-    from pace_envs.offload.simulator import OffloadSimulator
 
 _WIDTH, _HEIGHT = 640, 360
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 625, 70, 320
@@ -21,10 +16,9 @@ def _height_of(backlog_time: float) -> float:
     return _BOTTOM - (_BOTTOM - _TOP) * min(float(np.log1p(backlog_time) / np.log1p(_TICKS[-1])), 1.0)
 
 
-def draw(simulator: "OffloadSimulator", index: int) -> np.ndarray:
-    site, task = simulator.state.sites[index], simulator.waiting_task(index)
-    servers = layout.target_rows(simulator.state.observation[index], simulator.targets).T
-    devices = simulator.device_queues(index)[:_MOST_DEVICES]
+def draw(site: np.void, task: np.void, servers: np.ndarray, devices: np.ndarray) -> np.ndarray:
+    """From the records of a site and its waiting task, and the observation's rows by target and by user."""
+    devices = devices[:_MOST_DEVICES]
     bars = [("cloud", servers[layout.CLOUD])]
     bars += [("edge", rows) for rows in servers[layout.FIRST_EDGE :][: site["num_edges"]]]
     bars += [("device", rows) for rows in devices]

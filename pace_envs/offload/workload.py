@@ -60,4 +60,4 @@ def load_workload(
     # pandas takes a quarter of a second to import, which only users of workloads should pay.
     from pace_envs.offload.workload_table import read_workload
 
-    return read_workload(source, columns, units)
+    return Workload(**read_workload(source, columns, units, MAX_TASKS))

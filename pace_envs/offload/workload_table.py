@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pace_envs.offload.workload import MAX_TASKS, Workload
 from pace_envs.offload.workload_columns import (
     BASE_UNITS,
     ROLES,
@@ -35,7 +34,10 @@ _DAY = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _MOONCAKE = {"timestamp", "input_length", "output_length", "hash_ids"}  # A public trace that counts milliseconds.
 
 
-def read_workload(source: Any, columns: Mapping[str, Any] | None, units: Mapping[str, Any] | None) -> Workload:
+def read_workload(
+    source: Any, columns: Mapping[str, Any] | None, units: Mapping[str, Any] | None, most_tasks: int
+) -> dict[str, Any]:
+    """The fields of a `Workload`."""
     columns, stated = by_role("workload_columns", columns, ROLES), by_role("workload_units", units, BASE_UNITS)
     is_zone = isinstance(stated.get("time"), str) and stated["time"] in zoneinfo.available_timezones()
     zone = stated.pop("time") if is_zone else None
@@ -43,8 +45,8 @@ def read_workload(source: Any, columns: Mapping[str, Any] | None, units: Mapping
         factor(role, unit)  # A wrong unit is refused before a long read.
     table = read_table(source, "workload", partial(is_header, given=columns))
     positions = find_columns(table, columns)
-    if not 0 < len(table.rows) <= MAX_TASKS:
-        raise ValueError(f"{table.source} has {len(table.rows):,} tasks; it needs from 1 to {MAX_TASKS:,}.")
+    if not 0 < len(table.rows) <= most_tasks:
+        raise ValueError(f"{table.source} has {len(table.rows):,} tasks; it needs from 1 to {most_tasks:,}.")
     names = {role: " * ".join(map(table.name, found)) for role, found in positions.items()}
     advice = {"user": f"draw users at random with {how_to_name('user', '')}"}
     cells = {role: [table.column(at, role, advice.get(role)) for at in found] for role, found in positions.items()}
@@ -68,7 +70,7 @@ def read_workload(source: Any, columns: Mapping[str, Any] | None, units: Mapping
         fields["user"], fields["user_labels"] = _users(cells["user"][0].iloc[order])
     if not isinstance(source, pd.DataFrame):
         fields["source"] = os.path.basename(source)
-    return Workload(**fields, columns=names, units=understood)
+    return {**fields, "columns": names, "units": understood}
 
 
 def _amounts(

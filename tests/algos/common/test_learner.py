@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from pace_algos import PCPO, DiscreteSAC
+from pace_algos.common.learner import abandon_episodes
 from pace_algos.common.masking import masked_log_softmax
 
 each_learner = pytest.mark.parametrize("learner", [DiscreteSAC, PCPO])
@@ -103,7 +104,7 @@ def test_further_training_meets_new_episodes(learner, seed, reset, tmp_path):
         model.save(tmp_path / "model")
         model = learner.load(tmp_path / "model", env).learn(64, reset_num_timesteps=reset)
     model.set_env(envs[3])
-    model.learn(64, reset_num_timesteps=reset).learn(64, reset_num_timesteps=reset).abandon_episodes()
+    abandon_episodes(model.learn(64, reset_num_timesteps=reset).learn(64, reset_num_timesteps=reset))
     model.learn(64, reset_num_timesteps=reset)
     draws = [draw for env in envs for each in env.get_attr("draws") for draw in each]
     assert len(set(draws)) == len(draws) > 60

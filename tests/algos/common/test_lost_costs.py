@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from pace_algos import PCPO
 from pace_algos.common.costs import audited_costs
-from pace_algos.common.layers import layers_of
+from pace_algos.common.envs import layers
 from pace_envs import FunctionCost
 
 
@@ -67,7 +67,7 @@ def test_lost_cost_names_the_wrapper(wrap, name):
     env = wrap(Toll())
     with pytest.raises(ValueError, match=name):
         first_cost(env)
-    assert not any("step" in vars(layer) for layer in layers_of(env))
+    assert not any("step" in vars(layer) for layer in layers(env))
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,10 @@ class Start(BaseCallback):
         self.steps = self.num_timesteps
         self.weights = {name: value.clone() for name, value in self.model.policy.state_dict().items()}
         self.attributes = dict(vars(self.model))
-        self.moments = [state["exp_avg"].clone() for state in self.model.policy.optimizer.state.values()]
+        self.moments = [
+            state["exp_avg"].clone()
+            for state in getattr(self.model, "critic", self.model.policy).optimizer.state.values()
+        ]
 
     def _on_step(self):
         return True

@@ -1,4 +1,4 @@
-"""The wrappers around environments in this process, and listening in on their steps."""
+"""Listening in on the steps of environments in this process."""
 
 import copy
 import functools
@@ -8,13 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
-
-
-def layers_of(env: gym.Env) -> Iterator[gym.Env]:
-    """The wrappers from the outside in, and then the environment itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers_of(env.env)
 
 
 def local_envs(venv: VecEnv) -> list[gym.Env]:

@@ -110,11 +110,16 @@ def robots() -> Table:
 
 
 def long_queues() -> Table:
-    lengths, window, rows = (200, 2_000, 20_000), 200, []
-    for discipline in ("ps", "fifo"):
-        env = gym.make(MO, num_edges=1, load=1000, num_tasks=lengths[-1] + window, discipline=discipline)
+    lengths, window, rows = (200, 2_000, 20_000, 200_000), 200, []
+    cases = {
+        "ps": (MO, {}),
+        "ps, with a deadline": (CONSTRAINED, {"deadline": 1e4}),
+        "fifo": (MO, {"discipline": "fifo"}),
+    }
+    for name, (env_id, settings) in cases.items():
+        env = gym.make(env_id, num_edges=1, load=1000, num_tasks=lengths[-1] + window, **settings)
         env.reset(seed=0)
-        placed, row = 0, [discipline]
+        placed, row = 0, [name]
         for length in lengths:
             for _ in range(length - window // 2 - placed):
                 env.step(2)

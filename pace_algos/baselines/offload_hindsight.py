@@ -24,30 +24,35 @@ class KnownEpisode(NamedTuple):
     A plan is an array with each task's target.
     """
 
-    queued: Queued
+    tasks: np.ndarray
     transit: np.ndarray
     energy: np.ndarray
     frequency: np.ndarray
+    fifo: int
     cpu_scratch: np.ndarray
+    link_scratch: np.ndarray
+    heap_scratch: np.ndarray
+    no_nodes: np.ndarray
 
 
 @inlined
 def _queue_latency(episode: KnownEpisode, plan: np.ndarray, target: int, user: int) -> float:
     """The summed latency of the plan's tasks on one target; for the device, on that of `user`."""
-    tasks, cpu = episode.queued.tasks, episode.cpu_scratch[0]
+    tasks, cpu, nodes = episode.tasks, episode.cpu_scratch[0], episode.no_nodes
+    queued = Queued(tasks, episode.link_scratch, episode.heap_scratch, nodes, nodes, episode.fifo, math.inf)
     queues.clear(cpu)
     # Backwards, so that most tasks go to the head of the queue.
     for index in range(len(plan) - 1, -1, -1):
         if plan[index] == target and (target != DEVICE or tasks[index].user == user):
             cpu.freq = episode.frequency[index, target]
             tasks[index].ready = tasks[index].arrival + episode.transit[index, target]
-            queues.send(cpu, episode.queued, index)
-    return queues.project(cpu, episode.queued)[0]
+            queues.send(cpu, queued, index)
+    return queues.project_each(cpu, queued)[0]
 
 
 @inlined
 def _queue_of(episode: KnownEpisode, index: int, target: int) -> int:
-    return episode.energy.shape[1] + episode.queued.tasks[index].user if target == DEVICE else target
+    return episode.energy.shape[1] + episode.tasks[index].user if target == DEVICE else target
 
 
 @kernel
@@ -90,11 +95,7 @@ def _anneal(
         energy = episode.energy[index, new] - episode.energy[index, old]
         if other != index:
             energy += episode.energy[other, old] - episode.energy[other, new]
-        user, left, joined = (
-            episode.queued.tasks[index].user,
-            _queue_of(episode, index, old),
-            _queue_of(episode, index, new),
-        )
+        user, left, joined = episode.tasks[index].user, _queue_of(episode, index, old), _queue_of(episode, index, new)
         in_left, in_joined = _queue_latency(episode, plan, old, user), _queue_latency(episode, plan, new, user)
         change = weight * (in_left + in_joined - by_queue[left] - by_queue[joined]) + (1 - weight) * energy
         if change < -temperature * (1 - move / moves) * math.log(uniform(key, 4 * move + 3)):
@@ -109,7 +110,7 @@ def _anneal(
 
 
 def _queue_slots(episode: KnownEpisode) -> np.ndarray:
-    return np.zeros(episode.energy.shape[1] + episode.queued.tasks["user"].max() + 1)
+    return np.zeros(episode.energy.shape[1] + episode.tasks["user"].max() + 1)
 
 
 def _plan_outcome(episode: KnownEpisode, plan: np.ndarray) -> tuple[float, float]:
@@ -196,7 +197,6 @@ def record_episode(envs: Any, weights: Sequence[float], seed: int) -> tuple[Know
     )
     tasks["cycles"] = records.cycles / (records.time_unit * REFERENCE_FREQ)
     transit, energy, frequency = np.ascontiguousarray(np.swapaxes(tables, 0, 1))
-    links, heap, no_nodes = np.zeros(len(tasks), np.int32), np.zeros(len(tasks), HEAP_ENTRY), np.zeros(0, NODE)
-    queued = Queued(tasks, links, heap, no_nodes, no_nodes, int(envs.settings.discipline == "fifo"), math.inf)
-    episode = KnownEpisode(queued, transit, energy, frequency, np.zeros(1, dtype=CPU))
+    scratch = np.zeros(1, CPU), np.zeros(len(tasks), np.int32), np.zeros(len(tasks), HEAP_ENTRY), np.zeros(0, NODE)
+    episode = KnownEpisode(tasks, transit, energy, frequency, int(envs.settings.discipline == "fifo"), *scratch)
     return episode, np.ascontiguousarray(np.transpose(plans))

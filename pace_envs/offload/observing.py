@@ -213,7 +213,7 @@ def _tally_tree(tally: _Tally, cpu: Any, queued: Queued, target: int) -> None:
         counted, bin_index = up_to, bin_index + 1
 
 
-@kernel
+@inlined
 def _tally_queue(tally: _Tally, cpu: Any, queued: Queued, target: int) -> None:
     listed = queued.heap.task  # type: ignore[attr-defined]  # Only projections need the heap.
     _tally_listed(tally, queued.tasks, listed, queues.list_tasks(cpu, queued, listed, 0))

@@ -67,7 +67,9 @@ def _push(heap: np.ndarray, size: int, index: int, tag: float, pool_work: float)
 def _drop_first(heap: np.ndarray, size: int) -> int:
     slot, last = 0, size - 1
     while 2 * slot + 1 < last:
-        child = 2 * slot + 1 + (at(heap, 2 * slot + 2).tag < at(heap, 2 * slot + 1).tag)
+        child = 2 * slot + 1
+        if child + 1 < last and at(heap, child + 1).tag < at(heap, child).tag:
+            child = 2 * slot + 2
         if at(heap, child).tag >= at(heap, last).tag:
             break
         put(heap, slot, at(heap, child))
@@ -260,6 +262,12 @@ def send(cpu: Any, queued: Queued, index: int) -> None:
     cpu.next_event = min(cpu.next_event, task.ready)
 
 
+@inlined
+def project_each(cpu: Any, queued: Queued) -> tuple[float, int]:
+    """`project`, task by task."""
+    return _play(cpu, queued, math.inf, _PROJECT_EACH)
+
+
 @kernel
 def _project_pool(cpu: Any, queued: Queued) -> tuple[float, int]:
     return _play(cpu, queued, math.inf, _PROJECT_POOL)
@@ -268,10 +276,7 @@ def _project_pool(cpu: Any, queued: Queued) -> tuple[float, int]:
 @inlined
 def project(cpu: Any, queued: Queued) -> tuple[float, int]:
     """Work out when the tasks end if no more are sent. Returns the rise in summed latency, and in missed deadlines."""
-    if _has_pool(cpu, queued):
-        added_latency, added_misses = _project_pool(cpu, queued)
-    else:
-        added_latency, added_misses = _play(cpu, queued, math.inf, _PROJECT_EACH)
+    added_latency, added_misses = _project_pool(cpu, queued) if _has_pool(cpu, queued) else project_each(cpu, queued)
     return max(added_latency, 0.0), added_misses  # Rounding alone can make the rise negative.
 
 
@@ -279,7 +284,7 @@ def project(cpu: Any, queued: Queued) -> tuple[float, int]:
 def settle(cpu: Any, queued: Queued) -> None:
     """Bring the completions of the CPU's tasks up to date."""
     if _has_pool(cpu, queued):
-        _play(cpu, queued, math.inf, _PROJECT_EACH)
+        project_each(cpu, queued)
 
 
 @inlined

@@ -52,10 +52,10 @@ def records_of(simulator: OffloadSimulator, index: int) -> TaskRecords:
     """The records of the current episode of one of a simulator's environments."""
     state = simulator.state
     site = state.sites[index]
-    tasks, cpus = state.tasks[index, : site["decided"]], state.cpus[index]
-    if cpus["is_long"].any():
+    tasks, (long_queues,) = state.tasks[index, : site["decided"]], state.cpus["is_long"][index].nonzero()
+    if len(long_queues):
         tasks = tasks.copy()  # So that not even rounding depends on who asked for records.
-        for cpu in cpus[cpus["is_long"] != 0]:
+        for cpu in state.cpus[index, long_queues]:
             settle(cpu, queued_in.py_func(state, index)._replace(tasks=tasks))
     return TaskRecords(
         transit=tasks["ready"] - tasks["arrival"],

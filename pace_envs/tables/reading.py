@@ -171,7 +171,8 @@ def _is_value(cell: str) -> bool:
 
 
 def _named_row(top: list[list[str]], is_header: IsHeader) -> int | None:
-    return next((at for at, row in enumerate(top) if is_header([cell for cell in row if not _is_value(cell)])), None)
+    """A name may be a number, such as a year, but numbers alone make no header."""
+    return next((at for at, row in enumerate(top) if is_header(row) and not is_header([*filter(_is_value, row)])), None)
 
 
 def _find_start(top: list[list[str]], is_header: IsHeader) -> tuple[int, list[str] | None]:

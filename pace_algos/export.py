@@ -16,12 +16,12 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
 from pace_algos.common.envs import AnyEnv, attribute, is_maker, make_env, name_of
 from pace_algos.common.files import atomic_path, refuse_existing
+from pace_algos.common.learner import own_normalizer, refuse_stacked_after_normalizing
 from pace_algos.common.masking import has_mask, masked_log_softmax
 from pace_algos.common.target_network import QuickPredict
 from pace_algos.constrained.policies import ConstrainedPolicy
@@ -112,15 +112,15 @@ class _Decision(nn.Module):
 
     def __init__(self, source: Any):
         super().__init__()
-        is_model = isinstance(source, BaseAlgorithm)
-        policy = source.policy if is_model else source
+        policy = source.policy if isinstance(source, BaseAlgorithm) else source
         if not isinstance(policy, BasePolicy) or hasattr(policy, "lstm_actor"):
             raise ValueError(f"Only SB3 policies without a recurrent state export, not {type(source).__name__}.")
         # SB3's policies keep their last distribution, whose tensors cannot be copied.
         kept = [vars(module).get("action_dist") for module in policy.modules()]
         blank = {id(one): _without_tensors(one) for one in kept if one is not None}
         self.policy: Any = copy.deepcopy(policy, blank).cpu()
-        self.normalizer: VecNormalize | None = source.get_vec_normalize_env() if is_model else None
+        refuse_stacked_after_normalizing(source, "To export it, train with the VecNormalize outermost.")
+        self.normalizer = own_normalizer(source)
         space = given_space(source)
         self.is_dict = isinstance(space, spaces.Dict)
         self.inputs: dict[str, Any] = dict(space.spaces) if isinstance(space, spaces.Dict) else {_ONLY_INPUT: space}

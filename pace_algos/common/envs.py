@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -18,6 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
 from pace_envs import checks
+from pace_envs.extras import MissingExtraError
 from pace_envs.simulator import DefaultLimit
 from pace_envs.vector_env import SimulatorVectorEnv
 
@@ -39,6 +41,8 @@ def found(maker: EnvMaker) -> EnvSpec | Callable[..., gym.Env]:
             raise ValueError(f"Expected an id, or a function that makes an environment, got {type(maker).__name__}.")
         return maker
     home, _, name = maker.rpartition(":")
+    if home.startswith(".") or home.endswith(".py"):
+        raise ValueError(f"Cannot find the environment {maker!r}: name a module as in an import, not its file.")
     try:
         module = import_module(home) if home else None
         namespace, stem, version = parse_env_id(name)
@@ -56,10 +60,10 @@ def make_env(maker: EnvMaker, settings: Mapping[str, Any] | None = None) -> gym.
     source, settings = found(maker), settings or {}
     try:
         env = gym.make(source, **settings) if isinstance(source, EnvSpec) else source(**settings)
-    except gym.error.DependencyNotInstalled as error:
-        raise ValueError(str(error)) from error
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise MissingExtraError(str(error)) from error
     except TypeError as error:
-        if "keyword argument" not in str(error):
+        if not re.search("keyword argument|missing .* required", str(error)):
             raise
         raise ValueError(f"{name_of(maker)} refused its settings: {error}") from error
     if not isinstance(env, gym.Env):

@@ -12,8 +12,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from pace_algos.common.envs import attribute
+from pace_algos.common.envs import attribute, layers
 from pace_algos.common.interception import last_steps_copied
 from pace_algos.common.masking import refuse_unseen_masks
 from pace_algos.common.threads import using_threads
@@ -47,6 +48,19 @@ def abandon_episodes(model: Any) -> None:
     """Have the next `learn` of any SB3 model reset its environment, onto episodes that it has not met."""
     model._last_obs = None
     model.env.seed(training_seed(seed_from_here(model, model.seed)))
+
+
+def own_normalizer(policy: Any) -> VecNormalize | None:
+    """The `VecNormalize` that an SB3 model learned behind."""
+    return policy.get_vec_normalize_env() if isinstance(policy, BaseAlgorithm) else None
+
+
+def refuse_stacked_after_normalizing(policy: Any, advice: str) -> None:
+    """Raise if a model's own statistics do not fit what it reads."""
+    if (normalizer := own_normalizer(policy)) is not None and normalizer.norm_obs:
+        outside = list(layers(policy.env))
+        if any(isinstance(layer, VecFrameStack) for layer in outside[: outside.index(normalizer)]):
+            raise ValueError(f"This model has a VecFrameStack around its VecNormalize. {advice}")
 
 
 class Learner(BaseAlgorithm):

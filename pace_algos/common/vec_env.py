@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from pace_algos.common.envs import EnvMaker, NativeForm, found, make_env, name_of, native_form
-from pace_envs import ENV_IDS
+from pace_envs import ENV_IDS, checks
+from pace_envs.simulator import MAX_ENVS
 from pace_envs.vector_env import SimulatorVectorEnv
 
 
@@ -126,11 +127,14 @@ def make_vec_env(
     if name_of(env_id) in ENV_IDS:
         form: NativeForm | None = NativeForm(name_of(env_id), settings, {})
     else:
-        source = found(env_id)
+        source, n_envs = found(env_id), checks.integer("n_envs", n_envs, 1, MAX_ENVS)
         if isinstance(source, EnvSpec) and "rgb_array" in _render_modes(source):
             settings = {"render_mode": "rgb_array", **settings}
-        envs = [make_env(source, settings) for _ in range(min(n_envs, 2))]
-        if len(envs) == 2 and envs[0].unwrapped is envs[1].unwrapped:
+        envs = [make_env(source, settings)]
+        # A function may make each differently, but it would take too long to read a workload for all of them.
+        compared = min(n_envs, 2) if getattr(native_form(envs[0]), "loaded", None) else n_envs
+        envs += [make_env(source, settings) for _ in range(compared - 1)]
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ValueError(f"{name_of(env_id)} must make a new environment each time that it is called.")
         form = native_form(DummyVecEnv([iter(envs).__next__] * len(envs)))
     if form is None:

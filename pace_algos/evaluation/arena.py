@@ -25,9 +25,9 @@ from pace_algos.common.envs import (
 )
 from pace_algos.evaluation.batches import Batch, GymnasiumBatch, NativeBatch, Sb3Batch, SingleEnvs, Visitor
 from pace_envs import ENV_IDS
-from pace_envs.simulator import MAX_ENVS
 
 _MOST_COPIES = 32
+_STATISTICS = ("obs_rms", "norm_obs_keys", "clip_obs", "epsilon")
 
 
 class Arena:
@@ -94,7 +94,7 @@ class Arena:
             keywords, loaded = batch.visit(0, _keywords_and_loaded) if is_simulated else (batch.call(0, "keywords"), {})
         bare = copy.copy(same)
         bare._become(NativeForm(env_id, (keywords or {}) | time_limit_of(self.env, env_id), loaded))
-        return same if spaces_of(bare.env) == spaces_of(self.env) and not self.inner_normalizers() else bare
+        return same if spaces_of(bare.env) == spaces_of(self.env) and not self.normalizes_inside() else bare
 
     def is_like(self, other: "Arena") -> bool:
         """Whether both play the same environment."""
@@ -104,15 +104,16 @@ class Arena:
         """`function(simulator, index)` for each environment that was given."""
         if self.native:
             return [function(self.env.simulator, 0)]
-        with self.batch(1 if self._maker else MAX_ENVS) as batch:
+        with self.batch(1) as batch:
             return [batch.visit(index, function) for index in range(batch.size)]
 
-    def inner_normalizers(self) -> list[VecNormalize]:
-        return [layer for layer in layers(self.env) if isinstance(layer, VecNormalize)]
+    def normalizes_inside(self) -> bool:
+        """Whether a `VecNormalize` beneath other wrappers changes the observations."""
+        return any(isinstance(layer, VecNormalize) and layer.norm_obs for layer in layers(self.env))
 
     @contextmanager
-    def batch(self, size: int) -> Iterator[Batch]:
-        """Up to `size` environments, except that a batch which cannot be taken apart keeps its own size."""
+    def batch(self, size: int, trained: VecNormalize | None = None) -> Iterator[Batch]:
+        """Up to `size` environments, or the batch that was given. Its `VecNormalize` takes `trained`'s statistics."""
         env = self.env
         with ExitStack() as undo:
             if self.native:
@@ -120,7 +121,7 @@ class Arena:
                 undo.callback(native.close)
                 yield NativeBatch(native, size)
             elif isinstance(env, gym.Env) or type(env) in (DummyVecEnv, SyncVectorEnv):
-                envs = [env] if isinstance(env, gym.Env) else env.envs[:size]
+                envs = [env] if isinstance(env, gym.Env) else env.envs
                 while self._maker is not None and len(envs) < min(size, _MOST_COPIES):
                     if (another := make_env(self._maker, self.settings)).unwrapped is env.unwrapped:
                         break
@@ -128,10 +129,11 @@ class Arena:
                 undo.enter_context(audited_costs(envs))
                 yield SingleEnvs(envs)
             elif isinstance(env, VecEnv):
-                for normalizer in self.inner_normalizers():
-                    for switch in ("training", "norm_reward"):
-                        undo.callback(setattr, normalizer, switch, getattr(normalizer, switch))
-                        setattr(normalizer, switch, False)
+                for normalizer in (layer for layer in layers(env) if isinstance(layer, VecNormalize)):
+                    borrowed = _STATISTICS if trained and trained.norm_obs and normalizer.norm_obs else ()
+                    frozen = {"training": False, "norm_reward": False, **{one: vars(trained)[one] for one in borrowed}}
+                    undo.callback(vars(normalizer).update, {name: vars(normalizer)[name] for name in frozen})
+                    vars(normalizer).update(frozen)
                 undo.enter_context(audited_vec_costs(env))
                 yield Sb3Batch(env, env.num_envs)
             else:

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from stable_baselines3.common.vec_env import VecEnv
 
 from pace_algos.common.costs import step_costs
@@ -30,9 +31,10 @@ class Batch(ABC):
         self.env, self.size = env, size
         self.space = spaces_of(env)[0]
         self._observations: Any = None
+        self._shown = list(range(size))
 
     @abstractmethod
-    def reset(self, seeds: list[int]) -> None: ...
+    def reset(self, seeds: list[int], running: np.ndarray) -> None: ...
 
     @abstractmethod
     def step(self, actions: Any, running: np.ndarray) -> Outcome: ...
@@ -44,8 +46,23 @@ class Batch(ABC):
     def observations(self) -> Any:
         return self._observations
 
-    def first_observation(self) -> Any:
-        return _first(self.observations(), self.space)
+    def observation_of(self, index: int) -> Any:
+        return self._split(self._observations)[index]
+
+    def _split(self, observations: Any) -> list[Any]:
+        return list(iterate(self._batch_space, observations))
+
+    @cached_property
+    def _batch_space(self) -> gym.Space:
+        return batch_space(self.space, self.size)
+
+    def _show_only(self, acting: np.ndarray) -> None:
+        """Have the others show what one of these sees, since a last observation may allow no action."""
+        self._shown = np.where(acting, np.arange(self.size), acting.argmax()).tolist()
+
+    def _joined(self, observations: Any) -> Any:
+        empty: Any = create_empty_array(self.space, self.size)
+        return concatenate(self.space, [observations[index] for index in self._shown], empty)
 
     def visit(self, index: int, function: Visitor) -> Any:
         """`function(simulator, its index)` for the simulator beneath one environment."""
@@ -55,11 +72,7 @@ class Batch(ABC):
         """What `action_masks()` gives in each environment, if they have it."""
         if not has_method(self.env, "action_masks"):
             return None
-        return np.array([self.call(index, "action_masks") for index in range(self.size)], dtype=bool)
-
-
-def _first(observations: Any, space: gym.Space) -> Any:
-    return next(iterate(gym.vector.utils.batch_space(space, 1), observations))
+        return np.array([self.call(index, "action_masks") for index in self._shown], dtype=bool)
 
 
 def _costs_in(infos: list[dict[str, Any]]) -> np.ndarray | None:
@@ -69,7 +82,7 @@ def _costs_in(infos: list[dict[str, Any]]) -> np.ndarray | None:
 class NativeBatch(Batch):
     env: SimulatorVectorEnv
 
-    def reset(self, seeds: list[int]) -> None:
+    def reset(self, seeds: list[int], running: np.ndarray) -> None:
         self.env.reset(seed=seeds)
 
     def step(self, actions: Any, running: np.ndarray) -> Outcome:
@@ -82,8 +95,8 @@ class NativeBatch(Batch):
     def observations(self) -> Any:
         return self.env.simulator.observations()
 
-    def first_observation(self) -> Any:
-        return self.env.simulator.observations(0)
+    def observation_of(self, index: int) -> Any:
+        return self.env.simulator.observations(index)
 
     def masks(self) -> np.ndarray | None:
         return None if isinstance(self.space, gym.spaces.Dict) else super().masks()
@@ -96,8 +109,9 @@ class SingleEnvs(Batch):
         super().__init__(envs[0], len(envs))
         self.envs = envs
 
-    def reset(self, seeds: list[int]) -> None:
-        self._observations = [env.reset(seed=seed)[0] for env, seed in zip(self.envs, seeds, strict=True)]
+    def reset(self, seeds: list[int], running: np.ndarray) -> None:
+        self._observations = {row: self.envs[row].reset(seed=seeds[row])[0] for row in np.flatnonzero(running).tolist()}
+        self._show_only(running)
 
     def step(self, actions: Any, running: np.ndarray) -> Outcome:
         rows = np.flatnonzero(running).tolist()
@@ -105,8 +119,7 @@ class SingleEnvs(Batch):
         if len(results[0]) != 5:
             raise ValueError("A step must give five values. For Safety-Gymnasium's six, use FromSafetyGymnasium.")
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        for row, observation in zip(rows, observations, strict=True):
-            self._observations[row] = observation
+        self._observations = dict(zip(rows, observations, strict=True))
 
         def spread(values: Any) -> Any:
             if values is None or len(rows) == self.size:
@@ -115,26 +128,27 @@ class SingleEnvs(Batch):
             whole[rows] = values
             return whole
 
-        ended = np.logical_or(terminated, truncated)
-        return spread(np.array(rewards, dtype=float)), spread(_costs_in(list(infos))), spread(ended)
+        if np.count_nonzero(ended := spread(np.logical_or(terminated, truncated))):
+            self._show_only(running & ~ended)
+        return spread(np.array(rewards, dtype=float)), spread(_costs_in(list(infos))), ended
 
     def call(self, index: int, method: str, *arguments: Any) -> Any:
         return self.envs[index].get_wrapper_attr(method)(*arguments)
 
     def observations(self) -> Any:
-        empty: Any = create_empty_array(self.space, self.size)
-        return concatenate(self.space, self._observations, empty)
+        return self._joined(self._observations)
 
-    def first_observation(self) -> Any:
-        return self._observations[0]
+    def observation_of(self, index: int) -> Any:
+        return self._observations[index]
 
 
 class Sb3Batch(Batch):
     env: VecEnv
     resets_itself = True
 
-    def reset(self, seeds: list[int]) -> None:
+    def reset(self, seeds: list[int], running: np.ndarray) -> None:
         self.env.seed(seeds[0])
+        self.env.unwrapped._seeds = list(seeds)  # SB3 offers only consecutive ones.
         self._observations = self.env.reset()
 
     def step(self, actions: Any, running: np.ndarray) -> Outcome:
@@ -153,12 +167,18 @@ class GymnasiumBatch(Batch):
             raise ValueError("A wrapped vector environment must reset by itself: choose another autoreset_mode.")
         self.resets_itself = mode is AutoresetMode.SAME_STEP
 
-    def reset(self, seeds: list[int]) -> None:
-        self._observations, _ = self.env.reset(seed=seeds[0])
+    def reset(self, seeds: list[int], running: np.ndarray) -> None:
+        takes_all = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv | SimulatorVectorEnv)
+        self._observations, _ = self.env.reset(seed=seeds if takes_all else seeds[0])
+        self._shown = list(range(self.size))
 
     def step(self, actions: Any, running: np.ndarray) -> Outcome:
         self._observations, rewards, terminated, truncated, info = self.env.step(np.asarray(actions))
         ended = terminated | truncated
+        if not self.resets_itself:
+            self._show_only(~ended)
+            if ended.any():
+                self._observations = self._joined(self._split(self._observations))
         infos: list[dict[str, Any]] = []
         for row in np.flatnonzero(running):
             source = info.get("final_info", info) if ended[row] else info

@@ -1,5 +1,6 @@
 """The one loop that plays episodes. Every evaluator, callback, tuner and report is built on it."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import pandas as pd
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from pace_algos.common.learner import abandon_episodes
+from pace_algos.common.learner import abandon_episodes, own_normalizer
 from pace_algos.evaluation.actors import actor, takes_batches
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.batches import Batch
@@ -104,21 +105,24 @@ def play(
     episodes, first_seed = checks.integer("episodes", episodes, 1, MAX_EPISODES), evaluation_seed(seed)
     deterministic, is_batched = checks.flag("deterministic", deterministic), takes_batches(policy)
     plans = [[(case, first_seed + episode) for episode in range(episodes)] for case in cases]
-    if arena.native:  # Other batches take consecutive seeds only, so their rounds keep to one case.
+    if arena.native:  # The environments of other batches may differ, so each meets the same episodes of every case.
         plans = [[one for plan in plans for one in plan]]
     size = math.ceil(len(plans[0]) / math.ceil(len(plans[0]) / at_once)) if is_batched else 1
     most_steps = MAX_EPISODE_STEPS if arena.attribute("observation_layout") is None else math.inf
     rows: list[dict[str, Any]] = []
-    with arena.batch(size) as batch, _metered(batch, meter), torch.random.fork_rng(devices=[]):
+    with arena.batch(size, own_normalizer(policy)) as batch, _metered(batch, meter), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(first_seed)
         stride = batch.size if is_batched else 1
-        for chosen in (plan[start : start + stride] for plan in plans for start in range(0, len(plan), stride)):
-            for index, (case, _) in enumerate(chosen if meter else []):
+        for plan, start in itertools.product(plans, range(0, len(plans[0]), stride)):
+            chosen, first = plan[start : start + stride], start % batch.size
+            running = np.roll(np.arange(batch.size) < len(chosen), first)
+            for index, (case, _) in enumerate(chosen if meter else [], first):
                 batch.visit(index, partial(_prepare, case))
+            # Spare environments repeat an episode, so that a function's one action is legal in them too.
             seeds = [episode_seed for _, episode_seed in chosen]
-            batch.reset(seeds + [seeds[-1] + 1 + spare for spare in range(batch.size - len(seeds))])
-            act = actor(policy, arena, batch, deterministic)
-            rows += _play_round(act, batch, len(chosen), meter is not None, most_steps)
+            batch.reset(seeds + seeds[-1:] * (batch.size - len(seeds)), running)
+            act = actor(policy, arena, batch, first, deterministic)
+            rows += _play_round(act, batch, running, meter is not None, most_steps)
     if isinstance(policy, BaseAlgorithm) and arena.steps(policy.env):
         # Further training must not carry on with episodes that are gone, nor with evaluation's random streams.
         abandon_episodes(policy)
@@ -128,9 +132,10 @@ def play(
     return table
 
 
-def _play_round(act: Callable[[], Any], batch: Batch, count: int, is_metered: bool, most_steps: float) -> list[dict]:
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    running = np.arange(batch.size) < count
+def _play_round(
+    act: Callable[[], Any], batch: Batch, running: np.ndarray, is_metered: bool, most_steps: float
+) -> list[dict]:
+    rows: dict[int, dict[str, Any]] = {index: {} for index in np.flatnonzero(running).tolist()}
     returns: Any = 0.0
     costs, steps, steps_with_cost = np.zeros(batch.size), 0, 0
     while True:
@@ -152,4 +157,4 @@ def _play_round(act: Callable[[], Any], batch: Batch, count: int, is_metered: bo
             figures = batch.visit(index, _read) if is_metered else {}
             rows[index] = {"return": returns[index], "length": steps, **cost, **figures}
         if not (running := running & ~ended).any():
-            return rows
+            return list(rows.values())

@@ -34,7 +34,7 @@ class AgeResult:
         gap: `mean_age` over `lower_bound`, less 1. The policy is at most this far from optimal.
         episode_age: The mean age over the first `horizon` steps. Users start young, so
             this can lie below the bound.
-        mean_return: The summed reward of that episode, as the outermost wrapper gave it.
+        mean_return, mean_cost: That episode's summed reward and `info["cost"]`, as the outermost wrapper gave them.
         slot_use: The long-run share of slots in use.
         run_ages: Each run's long-run mean age. Results with the same seed pair up run by run.
     """
@@ -44,10 +44,15 @@ class AgeResult:
     gap: Estimate
     episode_age: Estimate
     mean_return: Estimate
+    mean_cost: Estimate | None
     slot_use: float
     run_ages: np.ndarray
     warmup: int
     steps: int
+
+    def headline(self) -> dict[str, float]:
+        """The figures that stand for this result in a table of many."""
+        return {"mean_age": self.mean_age.mean, "gap": self.gap.mean, "return": self.mean_return.mean}
 
 
 class _AgeMeter(EpisodeMeter):
@@ -112,14 +117,16 @@ class AgeScorer:
                 f"A wrapper ended an episode after {table['steps'].min():,} steps, but the long run needs warmup="
                 f"{self.warmup:,} plus steps={self.steps:,}. End episodes with the setting horizon in its place."
             )
-        (first_ages, _), at_start, at_end = np.moveaxis(np.stack(table["noted"]), 0, -1)
+        (first_ages, first_slots), at_start, at_end = np.moveaxis(np.stack(table["noted"]), 0, -1)
         (run_ages, slot_use), bound = (at_end - at_start) / self.steps, relax(self.instance).bound
+        sums = {"return": -first_ages, "cost": first_slots} if arena.native else runs(arena)
         return AgeResult(
             mean_age=Estimate.of(run_ages),
             lower_bound=bound,
             gap=Estimate.of(run_ages / bound - 1),
             episode_age=Estimate.of(first_ages / self.horizon),
-            mean_return=Estimate.of(-first_ages if arena.native else runs(arena)["return"]),
+            mean_return=Estimate.of(sums["return"]),
+            mean_cost=Estimate.of(sums["cost"]) if "cost" in sums else None,
             slot_use=float(slot_use.mean()),
             run_ages=run_ages,
             warmup=self.warmup,

@@ -12,7 +12,6 @@ from pace_algos.constrained import learner_paths
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.returns import MODES, ReturnScorer
 from pace_algos.families.family import Family, Recipe
-from pace_envs.masks import MASK_KEY
 
 # SB3's defaults are for one environment and a million steps.
 _SAC = {
@@ -25,6 +24,12 @@ _SAC = {
 _PPO = {"n_steps": 256, "batch_size": 256}
 
 
+def is_plain_array(space: spaces.Space) -> bool:
+    """Whether SB3 reads it rightly. It counts from 0, whatever the space's `start`."""
+    arrays = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    return isinstance(space, arrays) and not np.any(getattr(space, "start", 0))
+
+
 def recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
     """PCPO under a cost limit, and else Discrete-SAC, SAC or PPO, whichever is the first to take the actions."""
     observations, actions = spaces_of(env)
@@ -34,7 +39,7 @@ def recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
         free["discrete-sac"] = Recipe(policy, 100_000, 16)
     if isinstance(actions, spaces.Box):
         free["sac"] = Recipe(policy, 30_000, 8, _SAC)
-    if not has_mask(observations):
+    if is_plain_array(actions) and not has_mask(observations):
         free["ppo"] = Recipe(policy, 300_000, 8, _PPO)
     if isinstance(actions, spaces.Box | spaces.Discrete) or has_limit:
         constrained = dict.fromkeys(learner_paths(), Recipe(policy, 300_000, 16))
@@ -45,9 +50,9 @@ def baselines(arena: Arena, seed: int) -> dict[str, Any]:
     space = copy.deepcopy(spaces_of(arena.env)[1])
     space.seed(seed)
 
-    def at_random(observation: Any) -> Any:
-        mask = observation.get(MASK_KEY) if isinstance(observation, dict) else None
-        return space.sample(None if mask is None or not isinstance(space, spaces.Discrete) else np.int8(mask))
+    def at_random(observation: Any, action_masks: Any = None) -> Any:
+        is_masked = action_masks is not None and isinstance(space, spaces.Discrete)
+        return space.sample(np.int8(action_masks) if is_masked else None)
 
     return {"Random": at_random}
 

@@ -4,13 +4,14 @@ from pkgutil import resolve_name
 from typing import Any
 
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 
 from pace_algos.common.envs import EnvMaker, found, name_of, spaces_of
+from pace_algos.common.masking import has_mask
 from pace_algos.constrained import learner_paths
 from pace_algos.evaluation.arena import Arena
 from pace_algos.families import family_of
-from pace_algos.runs.fingerprint import fingerprint
+from pace_algos.families.general import is_plain_array
+from pace_algos.runs.fingerprint import fingerprint, is_gymnasiums
 from pace_algos.runs.training import Plan
 from pace_envs import ENV_IDS, checks
 from pace_envs.simulator import MAX_ENVS
@@ -40,15 +41,16 @@ def plan_run(
     family = family_of(arena.env)
     if algorithm is None and family.no_default and arena.native:
         raise ValueError(f"{name} has nothing to train by default. {family.no_default}")
-    if isinstance(spaces_of(arena.env)[0], spaces.Tuple):
-        raise ValueError(f"SB3 takes no Tuple observations: wrap {name} in gymnasium.wrappers.FlattenObservation.")
+    observations, actions = spaces_of(arena.env)
+    for part in observations.values() if isinstance(observations, spaces.Dict) else [observations]:
+        if not is_plain_array(part):
+            raise ValueError(f"SB3 cannot observe {part}: wrap {name} in gymnasium.wrappers.FlattenObservation.")
     recipes = family.recipes(arena.env, hyperparameters.get("cost_limit", arena.cost_limit) is not None)
     if not recipes:
-        raise ValueError(f"No learner takes the masked actions of {name}, {spaces_of(arena.env)[1]}.")
+        raise ValueError(f"No learner takes the {'masked ' * has_mask(observations)}actions of {name}, {actions}.")
     algorithm = next(iter(recipes)) if algorithm is None else algorithm.lower()
     checks.known_names([algorithm], recipes, f"algorithm for {name}:")
     recipe = recipes[algorithm]
-    is_library = name in ENV_IDS or (isinstance(source, EnvSpec) and _is_gymnasiums(source))
     default_envs = recipe.n_envs if arena.native else min(recipe.n_envs, _MOST_SINGLE_ENVS)
     return Plan(
         source,
@@ -60,10 +62,7 @@ def plan_run(
         seed=checks.integer("seed", seed, 0, 2**32 - 1),
         steps=checks.integer("steps", recipe.steps if steps is None else steps, 1),
         n_envs=checks.integer("n_envs", default_envs if n_envs is None else n_envs, 1, MAX_ENVS),
-        fingerprint=None if is_library else fingerprint(source, env_kwargs),
-        is_default=is_library and not (env_kwargs or hyperparameters or steps or n_envs),
+        fingerprint=None if name in ENV_IDS else fingerprint(source, env_kwargs),
+        is_default=(name in ENV_IDS or is_gymnasiums(source))
+        and not (env_kwargs or hyperparameters or steps or n_envs),
     )
-
-
-def _is_gymnasiums(spec: EnvSpec) -> bool:
-    return str(spec.entry_point).startswith("gymnasium.") and not spec.additional_wrappers

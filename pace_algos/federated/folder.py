@@ -12,6 +12,7 @@ from pace_algos.common.files import (
     atomic_path,
     locked,
     read_arrays,
+    read_json,
     reading,
     refuse_other_contents,
     write_arrays,
@@ -21,6 +22,20 @@ from pace_algos.federated.messages import Arrays
 from pace_algos.federated.server import Server
 
 PLAN_FILE, STATE_FILE, ROUNDS_FILE = "federation.json", "state.safetensors", "rounds.csv"
+
+
+def without_folders(by_client: Mapping[str, Any]) -> dict[str, Any]:
+    """A client that is named by an absolute path takes its file's name, and its number if another has that name."""
+    renamed: dict[str, Any] = {}
+    for place, (name, value) in enumerate(by_client.items(), 1):
+        if os.path.isabs(name) and ((name := Path(name).name) in renamed or name in by_client):
+            name = f"{name} ({place})"
+        renamed[name] = value
+    return renamed
+
+
+def _plan_from_format_1(plan: dict[str, Any]) -> dict[str, Any]:
+    return {**plan, "clients": without_folders(plan["clients"])} if isinstance(plan.get("clients"), dict) else plan
 
 
 class Folder:
@@ -56,11 +71,14 @@ class Folder:
         with reading(path / STATE_FILE):
             ledger, arrays = read_arrays(path / STATE_FILE)
             self.server.restore(arrays, ledger["history"])
-        self.states = {name: {} for name in ledger["clients"]}
+        self.states = without_folders({name: {} for name in ledger["clients"]})
+        for row in self.server.history:
+            row["scores"] = without_folders(row["scores"])
+        names = list(self.states)
         for key, value in arrays.items():
             index, slash, own_key = key.partition("/")
             if slash:
-                self.states[ledger["clients"][int(index)]][own_key] = value
+                self.states[names[int(index)]][own_key] = value
         self._write_rounds(path)
 
 
@@ -73,7 +91,7 @@ def opened(out: str | os.PathLike[str] | None, server: Server, about: Mapping[st
     path = Path(out)
     own = {"method": server.method, "rounds": server.rounds, "seed": server.seed, "model": server.weights.layout}
     plan = {**about, **own, "initial_weights": zlib.crc32(server.vector.data)}
-    refuse_other_contents(path / PLAN_FILE, plan)
+    refuse_other_contents(path / PLAN_FILE, plan, lambda file: read_json(file, from_format_1=_plan_from_format_1))
     with locked(path):
         write_json(path / PLAN_FILE, plan)
         folder = Folder(path, server)

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from pace_algos.common.threads import using_threads
 from pace_algos.federated.client import Client, Trainer
-from pace_algos.federated.folder import opened
+from pace_algos.federated.folder import opened, without_folders
 from pace_algos.federated.method import Method
 from pace_algos.federated.server import MAX_CLIENTS, Replies, Server
 from pace_envs import checks
@@ -46,6 +46,7 @@ def train_federated(
     """
     method = Method(method) if isinstance(method, str) else method
     named = trainers if isinstance(trainers, Mapping) else {f"client {i}": one for i, one in enumerate(trainers)}
+    named = without_folders(named)
     checks.integer("The number of clients", len(named), 1, MAX_CLIENTS)
     checks.integer("threads", threads, 1, MAX_CLIENTS)
     if len({id(model), *(id(trainer.model) for trainer in named.values())}) <= len(named):

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from pace_algos.runs.plain import STANDS_FOR, by_contents, is_stand_in, plain
 from pace_algos.runs.policy_files import load_policy, read_about
 from pace_algos.runs.shipped import NotShipped
 from pace_envs import ENV_IDS, checks
+from pace_envs.simulator import DefaultLimit
 
 
 def _prepared(arena: Arena) -> tuple[Family, Arena]:
@@ -156,8 +158,12 @@ def compare_stored(
     paths: Sequence[str | os.PathLike[str]], env: EnvMaker, env_kwargs: dict[str, Any], episodes: int | None, seed: int
 ) -> Report:
     """What `pace evaluate` shows. Stored runs bring their own settings, under those that are given."""
-    displaces = Arena(env, env_kwargs).attribute("displaces") or {}
-    replaced = {*env_kwargs, *(name for given in env_kwargs for name in displaces.get(given, ())), "cost_limit"}
+    replaced = set(env_kwargs)
+    with suppress(ValueError):  # It may need settings that the runs bring.
+        bare = Arena(env, env_kwargs)
+        replaced.update(name for given in env_kwargs for name in (bare.attribute("displaces") or {}).get(given, ()))
+        if isinstance(bare.cost_limit, DefaultLimit):  # Each policy is then judged by its own.
+            replaced.add("cost_limit")
     own = [_own_settings(path, name_of(found(env)), replaced) for path in paths]
     for path, settings in zip(paths, own, strict=True):
         if differing := [name for name in {**own[0], **settings} if own[0].get(name) != settings.get(name)]:

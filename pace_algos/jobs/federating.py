@@ -12,6 +12,7 @@ from pace_algos.common.files import locked, short_digest
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.families.federated.job import Job, job_and_method
 from pace_algos.families.federated.report import run_report
+from pace_algos.federated.folder import without_folders
 from pace_algos.federated.in_process import train_federated
 from pace_algos.federated.method import Method
 from pace_envs import checks
@@ -35,11 +36,11 @@ class FederatedRun:
         report.notes += self.notes
         if self.name == "offload":
             job: Any = self.job
-            ratios = job.compare(self.model.policy(), episodes)  # type: ignore[operator]
+            ratios = without_folders(job.compare(self.model.policy(), episodes))  # type: ignore[operator]
             mean = float(np.mean([ratio.mean for ratio in ratios.values()]))
             rows = [
                 [name, f"{ratios[name]:.3f}", "Its training workload" if "workload" in site else "Fresh episodes"]
-                for name, site in job.site_settings.items()
+                for name, site in without_folders(job.site_settings).items()
             ]
             columns = ["Site", job.quality, "Measured on"]
             report.tables.append(
@@ -86,5 +87,6 @@ def federate(
     history = train_federated(model, trainers, rounds, method, seed=seed, out=folder, about=about, **engine)
     with locked(folder):
         chosen.save(model, folder, {**about, "method": method, "rounds": rounds, "seed": seed})
-    notes = [f"Site {name}: {note}" for name, trainer in trainers.items() for note in getattr(trainer, "notes", [])]
+    sites = without_folders(trainers).items()
+    notes = [f"Site {name}: {note}" for name, trainer in sites for note in getattr(trainer, "notes", [])]
     return FederatedRun(folder, job, chosen, method, model, history, notes)

@@ -21,7 +21,7 @@ def train(
     env_kwargs: dict[str, Any] | None = None,
     hyperparameters: dict[str, Any] | None = None,
     n_envs: int | None = None,
-    callback: BaseCallback | None = None,
+    callback: BaseCallback | list[BaseCallback] | None = None,
     progress_bar: bool = False,
     checkpoint_seconds: float = 20.0,
 ) -> Run:

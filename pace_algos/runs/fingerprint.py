@@ -3,14 +3,15 @@
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from pace_algos.common.envs import EnvMaker, attribute, layers, make_env
 from pace_algos.common.files import short_digest
-from pace_algos.runs.plain import plain
+from pace_algos.runs.plain import by_contents, plain
 from pace_envs.costs import COST_KEY
 from pace_envs.masks import MASK_KEY
 
@@ -46,12 +47,21 @@ def _first_steps(env: gym.Env) -> list[str]:
     return figures
 
 
+def is_gymnasiums(maker: EnvMaker) -> TypeGuard[EnvSpec]:
+    return (
+        isinstance(maker, EnvSpec) and str(maker.entry_point).startswith("gymnasium.") and not maker.additional_wrappers
+    )
+
+
 def fingerprint(maker: EnvMaker, settings: Mapping[str, Any]) -> str:
-    """A digest of its layers and limits, and of its first steps if a seed repeats those."""
+    """A digest of its layers, limits and keywords, and of its first steps if a seed repeats those."""
+    if is_gymnasiums(maker):  # Its code is not the user's, but its registration may be.
+        return short_digest(plain([maker.kwargs, maker.max_episode_steps]))
     trials = []
     for _ in range(2):
         with _seeded_globals(), make_env(maker, settings) as env:
             stack = [(type(layer).__name__, getattr(layer, "_max_episode_steps", None)) for layer in layers(env)]
-            build = [plain(maker), stack, attribute(env, "cost_limit")]
+            keywords = by_contents(plain(getattr(env.unwrapped.spec, "kwargs", None)))
+            build = [plain(maker), stack, attribute(env, "cost_limit"), keywords]
             trials.append(_first_steps(env))
     return short_digest([build, trials[0] if trials[0] == trials[1] else None])

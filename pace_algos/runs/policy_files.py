@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecTransposeImage
 
 from pace_algos.common.envs import AnyEnv, attribute, layers, made, spaces_of
 from pace_algos.common.files import atomic_path, read_json, reading, refuse_existing, write_json
+from pace_algos.common.learner import own_normalizer
 from pace_algos.runs.migrations import format_1_env, policy_from_format_1
 from pace_algos.runs.plain import plain, space_from_data, space_to_data
 from pace_algos.runs.policy_kinds import build_policy, kind_and_settings
@@ -63,7 +64,7 @@ def given_space(policy: BasePolicy | BaseAlgorithm) -> spaces.Space:
 def describe(source: BasePolicy | BaseAlgorithm) -> dict[str, Any]:
     """A policy but for its weights. Raises if it cannot be stored without code."""
     policy, env = (source.policy, source.env) if isinstance(source, BaseAlgorithm) else (source, None)
-    if isinstance(source, BaseAlgorithm) and getattr(source.get_vec_normalize_env(), "norm_obs", False):
+    if getattr(own_normalizer(source), "norm_obs", False):
         raise ValueError("This policy needs its VecNormalize statistics: use model.save and VecNormalize.save.")
     kind, settings = kind_and_settings(policy)
     carried = {name: value for name in _CARRIED if (value := getattr(policy, name, None)) is not None}

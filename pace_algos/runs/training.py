@@ -31,7 +31,7 @@ class Plan:
     """All that a run depends on.
 
     Attributes:
-        fingerprint: Of an environment whose code is the user's.
+        fingerprint: Of an environment that is not one of our ids.
         is_default: Whether only the id, the algorithm and the seed were chosen.
     """
 
@@ -68,7 +68,7 @@ class Plan:
 def carry_out(
     plan: Plan,
     out: str | os.PathLike[str] | None = None,
-    callback: BaseCallback | None = None,
+    callback: BaseCallback | list[BaseCallback] | None = None,
     progress_bar: bool = False,
     checkpoint_seconds: float = 20.0,
 ) -> Run:
@@ -100,7 +100,7 @@ def carry_out(
         logger = configure_logger(model.verbose, model.tensorboard_log, plan.algorithm, not model.num_timesteps)
         logger.output_formats.append(recorder)
         model.set_logger(logger)
-        callbacks: list[BaseCallback] = [recorder] if callback is None else [recorder, callback]
+        callbacks = [recorder, *(callback if isinstance(callback, list) else [callback] if callback else [])]
         with using_threads(getattr(model, "torch_threads", 1)):
             remaining = max(plan.steps - model.num_timesteps, 0)
             model.learn(remaining, callback=callbacks, reset_num_timesteps=False, progress_bar=progress_bar)
@@ -158,6 +158,8 @@ def _defaults(model: BaseAlgorithm, given: dict[str, Any]) -> dict[str, Any]:
 
 def _new_model(plan: Plan) -> BaseAlgorithm:
     hyperparameters = {"policy": plan.policy, "device": "cpu", **plan.hyperparameters}
+    if isinstance(given := hyperparameters.get("policy_kwargs"), dict):
+        hyperparameters["policy_kwargs"] = dict(given)  # SB3 writes into it.
     checks.known_names(hyperparameters, sorted(_parameters(plan.learner)), "hyperparameter")
     venv = make_vec_env(plan.env, plan.n_envs, env_kwargs=plan.env_kwargs)
     try:

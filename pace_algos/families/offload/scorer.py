@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 
 from pace_algos.baselines.offload import Greedy
-from pace_algos.common.envs import spaces_of
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.report import Report
 from pace_algos.families.offload import tables
@@ -63,7 +62,7 @@ def sets_own_preference(arena: Arena) -> bool:
         return False
     with arena.batch(1) as batch:
         before = [batch.visit(index, partial(_pin, _PROBED_WEIGHT)) for index in range(batch.size)]
-        batch.reset([evaluation_seed(0) + index for index in range(batch.size)])
+        batch.reset([evaluation_seed(0) + index for index in range(batch.size)], np.arange(batch.size) == 0)
         is_overruled = batch.visit(0, _preference) != _PROBED_WEIGHT
         for index, weight in enumerate(before):
             batch.visit(index, partial(_pin, weight))
@@ -148,7 +147,7 @@ class OffloadScorer:
                 "This environment's wrappers choose the preference, and Greedy did not meet the same ones. "
                 "Pin it with preference= or set_preference, or use evaluate_cost or SB3's evaluate_policy."
             )
-        is_bare = spaces_of(self._baselines_arena.env) != spaces_of(self.arena.env)
+        is_bare = not self._baselines_arena.is_like(self.arena)
         return OffloadResult(episodes, greedy, self.seed, deterministic, self.reference_point, is_bare)
 
     def __call__(self, policy: Any, deterministic: bool = True, arena: Arena | None = None) -> OffloadResult:

@@ -140,7 +140,8 @@ class OffloadResult:
 
     def headline(self) -> dict[str, float]:
         """The figures that stand for this result in a table of many."""
-        return {"cost_ratio": self.cost_ratio.mean, "hypervolume": self.hypervolume.mean}
+        cost = {} if self.mean_cost is None else {"cost": self.mean_cost.mean}
+        return {"cost_ratio": self.cost_ratio.mean, "hypervolume": self.hypervolume.mean, **cost}
 
     def scores(self) -> dict[str, Any]:
         return {

@@ -12,11 +12,23 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformReward
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.wrappers import ActionMasker
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
-from pace_algos import NIS, PCPO, Greedy, compare, evaluate, evaluate_cost, load_pretrained, make_vec_env
+from pace_algos import (
+    NIS,
+    PCPO,
+    DiscreteSAC,
+    Greedy,
+    compare,
+    evaluate,
+    evaluate_cost,
+    export_onnx,
+    load_pretrained,
+    make_vec_env,
+)
 from pace_algos.seeds import evaluation_seed
-from pace_envs import FunctionCost
+from pace_envs import FunctionCost, MaskInObservation
 from pace_envs.offload import task_records
 from pace_envs.offload.envs import OffloadEnv
 
@@ -125,9 +137,11 @@ def test_a_pinned_preference_counts_and_so_does_its_release(make):
         assert (len(weights), weight in (None, weights[0])) == (count, True)
 
 
-def test_a_batch_whose_environments_differ_is_played_as_it_is():
+@pytest.mark.parametrize("shell", [lambda venv: venv, VecMonitor])
+@pytest.mark.parametrize("policy", [Greedy(MO), lambda seen, rule=Greedy(MO): rule.predict(seen)[0]])  # noqa: B008
+def test_a_batch_whose_environments_differ_is_played_as_it_is(policy, shell):
     makers = [partial(gym.make, MO, num_edges=servers, preference=0.5, num_tasks=12) for servers in (1, 5)]
-    found = evaluate(Greedy(MO), DummyVecEnv(makers), episodes=2).episodes.returns[0]
+    found = evaluate(policy, shell(DummyVecEnv(makers)), episodes=2).episodes.returns[0]
     assert found == pytest.approx([plain_loop(Greedy(MO), make()).returns[index] for index, make in enumerate(makers)])
 
 
@@ -228,8 +242,69 @@ def test_ages_come_from_the_simulator_and_return_from_the_wrapper():
     env = TransformReward(idle, lambda reward: reward / 2)
     found = evaluate(NIS(env), env, episodes=2, warmup=20, steps=100)
     assert (found.mean_age.mean, found.episode_age.mean, found.mean_return.mean) == (71.5, 6.5, -32.5)
+    priced = FunctionCost(env, lambda *step: 3.0)
+    assert evaluate(NIS(env), priced, episodes=2, warmup=20, steps=100).mean_cost.mean == 30
     assert len(plain_loop(NIS(env), env, 1).returns) == 1 == -plain_loop(NIS(env), env, 1).returns[0] / 32.5
     limited = gym.make(AOI, max_episode_steps=4, **small)
     assert evaluate(lambda _: np.zeros(4), limited, episodes=2, warmup=20, steps=100).episode_age.mean == 3.5
     with pytest.raises(ValueError, match="ended an episode after 4 steps"):
         evaluate(NIS(env), TimeLimit(env, 4), episodes=2)
+
+
+class TakeAll(gym.Env):
+    """Take each of a few items once. The last observation allows no action."""
+
+    observation_space, action_space = gym.spaces.MultiBinary(4), gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = np.int8(self.np_random.permutation(4) <= self.np_random.integers(4))
+        return self.left.copy(), {}
+
+    def action_masks(self):
+        return self.left.astype(bool)
+
+    def step(self, action):
+        assert self.left[action]
+        self.left[action] = 0
+        return self.left.copy(), 1.0, not self.left.any(), False, {}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_no_policy_is_asked_after_the_end_and_none_takes_a_masked_action(shell):
+    true = plain_loop(np.argmax, TakeAll(), 7).returns
+    lifted, plain = SHELLS[shell](lambda: MaskInObservation(TakeAll())), SHELLS[shell](partial(TakeAll))
+    model = DiscreteSAC("MultiInputPolicy", MaskInObservation(TakeAll()))
+    assert evaluate(model, lifted, episodes=7).returns.tolist() == true
+    at_random = compare({}, plain, episodes=7).data["policies"]["Random"]["deterministic"]
+    assert at_random["return"]["mean"] == np.mean(true)
+    for env in (lifted, plain):
+        getattr(env, "close", int)()
+
+
+def test_predict_is_told_where_episodes_start():
+    starts = []
+    policy = SimpleNamespace(predict=lambda seen, episode_start: starts.extend(episode_start) or np.zeros((1, 1)))
+    evaluate(policy, Throttle(length=3), episodes=2)
+    assert starts == [True, False, False] * 2
+
+
+def test_a_model_keeps_its_own_statistics_beneath_a_frame_stack(tmp_path):
+    def make(normalize=VecNormalize):
+        return VecFrameStack(normalize(make_vec_env("Pendulum-v1", max_episode_steps=10)), 2)
+
+    model, fresh = PPO("MlpPolicy", make(), seed=0), make()
+    model.get_vec_normalize_env().obs_rms.mean += 5
+    own = evaluate(model, model.env, episodes=2).returns.tolist()
+    assert own == evaluate(model, fresh, episodes=2).returns.tolist()
+    assert own != evaluate(model.policy, fresh, episodes=2).returns.tolist()
+    with pytest.raises(ValueError, match="VecFrameStack around"):
+        evaluate(model, make(VecMonitor), episodes=2)
+    with pytest.raises(ValueError, match="VecFrameStack around"):
+        export_onnx(model, tmp_path / "policy.onnx")
+
+
+@pytest.mark.parametrize("keys", [None, ["observation"]])
+def test_greedy_leaves_the_wrappers_only_where_observations_are_normalised(keys):
+    env = VecMonitor(VecNormalize(make_vec_env(MO, 2, **SITE), norm_obs=bool(keys), norm_obs_keys=keys))
+    assert evaluate(lambda _: 0, env, episodes=2, weights=[0.5]).greedy_is_bare == bool(keys)

@@ -231,3 +231,20 @@ def test_the_quick_reproduction(tmp_path, monkeypatch):
     assert list(dict.fromkeys(row[0] for row in report.tables[0].rows)) == list(images.METHODS)
     assert [row[0] for row in report.tables[-1].rows] == ["Federated", "Central", "Only kiosk"]
     assert [path.name for path in report.save("out")] == ["results.json", "federated-methods.png"]
+
+
+def test_a_run_holds_no_path_and_one_of_format_1_that_did_resumes(pace, tmp_path, monkeypatch):
+    logs = [tmp_path / site / "log.csv" for site in ("north", "south")]
+    for size, log in enumerate(logs, 1):
+        log.parent.mkdir()
+        log.write_text("time,size\n" + "".join(f"{second},{size}e6\n" for second in range(100)))
+    command = ["federate", *TINY_FLAGS, *(f"--workload={log}" for log in logs), "--json"]
+    with monkeypatch.context() as format_1:
+        format_1.setattr("pace_algos.federated.in_process.without_folders", dict)
+        format_1.setattr("pace_algos.common.files.FORMAT_VERSION", 1)
+        pace(*command, "--out=old")
+    new, old = (json.loads(pace(*command, f"--out={folder}")) for folder in ("new", "old"))
+    assert list(new["cost_ratio_by_site"]) == ["log.csv", "log.csv (2)"]
+    assert new["cost_ratio_by_site"] == old["cost_ratio_by_site"]
+    stored = [*(tmp_path / "new").iterdir(), *(tmp_path / "old").glob("*.json")]
+    assert [file.name for file in stored if b"north" in file.read_bytes()] == []

@@ -15,7 +15,18 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback
 
-from pace_algos import PCPO, DiscreteSAC, evaluate, export_onnx, load_policy, load_pretrained, save_policy, sweep, train
+from pace_algos import (
+    PCPO,
+    DiscreteSAC,
+    evaluate,
+    export_onnx,
+    load_policy,
+    load_pretrained,
+    make_vec_env,
+    save_policy,
+    sweep,
+    train,
+)
 from pace_algos.discrete_sac import OffloadPolicy
 from pace_envs import FunctionCost
 
@@ -26,6 +37,9 @@ from pace_envs import FunctionCost
 
 def make(price=1.0):
     return FunctionCost(gym.make("CartPole-v1", max_episode_steps=5), lambda *step: {factor} * price, cost_limit=10)
+
+def limited(steps, cost_limit=10):
+    return FunctionCost(gym.make("CartPole-v1", max_episode_steps=steps), lambda *step: 1.0, cost_limit)
 
 gym.register("OwnTask-v0", make)
 """
@@ -267,3 +281,67 @@ def test_the_energy_policy_is_not_offered_for_deadlines(pace):
         load_pretrained(Fee(gym.make("MEC-Offload-Constrained-v0", deadline=10)))
     printed = pace("evaluate", "MEC-Offload-Constrained-v0", "--set", "deadline=10", "--episodes", 2)
     assert ("Greedy" in printed, "not for a deadline" in printed, "Shipped PCPO" in printed) == (True, True, False)
+
+
+def test_a_run_brings_its_limit_and_the_settings_that_its_function_needs(own_module, pace):
+    pace("train", "own_task:limited", "--set=steps=4", "--set=cost_limit=2", "--out=run", *SHORT)
+    found = json.loads(pace("evaluate", "own_task:limited", "--policy=run", "--episodes=2", "--json"))["policies"]
+    assert [found["run"]["stochastic"][key] for key in ("length", "cost_limit", "within_limit")] == [4, 2, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("own_task:limited", "'steps'"), ("./own_task.py:make", "not its file"), ("Ant-v2", "moved")]
+)
+def test_an_environment_that_cannot_be_made_gives_one_line(name, cause, own_module, pace):
+    with pytest.raises(SystemExit, match=cause):
+        pace("train", name)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(3, start=1), spaces.Text(3), spaces.Dict(a=spaces.Dict(b=spaces.Discrete(2)))]
+)
+def test_observations_that_sb3_cannot_read_are_refused(space):
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        train(lambda: gym.wrappers.TransformObservation(Aim(spaces.Discrete(2)), id, space))
+
+
+def test_ppo_is_not_offered_for_actions_that_it_would_shift():
+    with pytest.raises(ValueError, match="No learner takes the actions"):
+        train(lambda: Aim(spaces.MultiDiscrete([2, 2], start=[1, 1])))
+
+
+def test_a_run_is_not_reused_for_other_keywords_that_show_late(tmp_path):
+    def registered():
+        gym.registry.pop("Pole-v0", None)
+        gym.register("Pole-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=lengths[0])
+        return gym.registry.pop("Pole-v0")
+
+    options = {"steps": 60, "n_envs": 2, "hyperparameters": QUICK_SAC}
+    lengths = []
+    for folder, source in {"id": registered, "function": lambda: lambda: gym.make(MO, num_tasks=lengths[0])}.items():
+        lengths[:] = [100]
+        train(source(), out=tmp_path / folder, **options)
+        lengths[:] = [200]
+        with pytest.raises(FileExistsError, match="other environment"):
+            train(source(), out=tmp_path / folder, **options)
+
+
+def test_sb3_does_not_write_into_the_plan_and_callbacks_may_be_a_list(tmp_path):
+    hyperparameters, callbacks = {"learning_starts": 8, "policy_kwargs": {"net_arch": [4]}}, [Stop(99), Stop(99)]
+    for steps in (16, 32):
+        train("Pendulum-v1", steps=steps, out=tmp_path, hyperparameters=hyperparameters, callback=callbacks)
+    assert [callback.stored for callback in callbacks] == [16, 16]
+
+
+def test_every_environment_that_a_function_makes_counts():
+    servers = iter([2, 2, 8])
+    venv = make_vec_env(lambda: gym.make(MO, num_edges=next(servers)), 3)
+    assert venv.reset()["action_mask"].sum(axis=1).tolist() == [4, 4, 10]
+
+
+def test_a_sweep_scores_ages(tmp_path):
+    options = {"seeds": [0], "steps": 8, "n_envs": 1, "episodes": 1, "processes": 1}
+    always_served = {"groups": [(1, 1, 1.0)], "num_slots": 1, "horizon": 5}  # Its bound is 1.
+    small = {"algorithms": ["ppo"], "hyperparameters": [{"n_steps": 8, "batch_size": 8}]}
+    (row,) = sweep("MEC-AoI-v0", tmp_path, settings=[always_served], **small, **options).to_dict("records")
+    assert row["mean_age"] == pytest.approx(1 + row["gap"])

@@ -18,6 +18,7 @@ from pace_algos import FOCOPS, PCPO, DiscreteSAC, export_onnx, load_policy, trai
 from pace_algos.runs.folder import Run
 
 STORED = Path(__file__).parents[2] / "stored"
+NOTED = ("defaults", "environment")
 FINISHED = sorted(file.parent.relative_to(STORED).as_posix() for file in STORED.glob("v*/*/actions.json"))
 
 
@@ -26,7 +27,7 @@ def copied(name, tmp_path):
 
 
 def as_planned(run, **changes):
-    return {"out": run.folder, **{key: value for key, value in run.plan.items() if key != "defaults"}, **changes}
+    return {"out": run.folder, **{key: value for key, value in run.plan.items() if key not in NOTED}, **changes}
 
 
 class Start(BaseCallback):

@@ -53,6 +53,7 @@ class SimulatorVectorEnv(VectorEnv):
         no_limit = max_episode_steps in (None, -1)
         self.max_episode_steps = None if no_limit else checks.integer("max_episode_steps", max_episode_steps, 1)
         self._elapsed = np.zeros(self.num_envs, dtype=np.int64)
+        self.ended = np.zeros(self.num_envs, dtype=bool)  # Terminated or truncated, in the latest `advance`.
         self._started = False
         self._all_active = False
         simulator.generators = [np.random.default_rng() for _ in range(self.num_envs)]
@@ -110,9 +111,9 @@ class SimulatorVectorEnv(VectorEnv):
         if not self._all_active:
             idle = ~simulator.active
             reward[idle], terminated[idle], truncated[idle] = 0, False, False
-        done = terminated | truncated
-        if np.count_nonzero(done):
-            simulator.active[done] = False
+        self.ended = terminated | truncated
+        if np.count_nonzero(self.ended):
+            simulator.active[self.ended] = False
             self._all_active = False
         return reward, terminated, truncated
 

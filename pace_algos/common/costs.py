@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
@@ -97,10 +98,10 @@ def _takes_single_steps(wrapper: gym.Env) -> bool:
 
 
 @contextmanager
-def audited_vec_costs(venv: VecEnv) -> Iterator[None]:
-    """`audited_costs` for a VecEnv. Of environments in other processes, only the wrappers' names can be checked."""
-    if isinstance(venv.unwrapped, SubprocVecEnv):
-        for description in venv.env_method("__str__"):
+def audited_vec_costs(venv: VecEnv | VectorEnv) -> Iterator[None]:
+    """`audited_costs` for a batch. Of environments in other processes, only the wrappers' names can be checked."""
+    if isinstance(base := venv.unwrapped, SubprocVecEnv | AsyncVectorEnv):
+        for description in base.env_method("__str__") if isinstance(base, VecEnv) else base.call("__str__"):
             for name in re.findall(r"<(\w+)", description):
                 if name in _KNOWN_REPEATERS:
                     _LostCost(name).refuse()

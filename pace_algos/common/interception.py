@@ -7,12 +7,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 
-def local_envs(venv: VecEnv) -> list[gym.Env]:
-    """The single environments of a VecEnv. A native batch has none, and those in other processes are out of reach."""
-    return inner.envs if isinstance(inner := venv.unwrapped, DummyVecEnv) else []
+def local_envs(venv: VecEnv | VectorEnv) -> list[gym.Env]:
+    """The single environments of a batch. A native batch has none, and those in other processes are out of reach."""
+    return inner.envs if isinstance(inner := venv.unwrapped, DummyVecEnv | SyncVectorEnv) else []
 
 
 class _Interception:

@@ -57,7 +57,7 @@ class SimulatorVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         simulator = self.simulator
-        reward, terminated, truncated = self.envs.advance(self._actions)
+        reward, terminated, _ = self.envs.advance(self._actions)
         self._returns += reward
         self._lengths += 1
         # Copying a dict that already has its keys is the quickest way to build many.
@@ -66,7 +66,7 @@ class SimulatorVecEnv(VecEnv):
         for key, values in simulator.info.items():
             for info, value in zip(infos, values.tolist() if values.ndim == 1 else values.copy(), strict=True):
                 info[key] = value
-        dones = terminated | truncated
+        dones = self.envs.ended
         if np.count_nonzero(dones):
             finished = np.flatnonzero(dones)
             seconds = round(time.time() - self._start_time, 6)

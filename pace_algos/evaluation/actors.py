@@ -22,8 +22,11 @@ def takes_batches(policy: Any) -> bool:
 
 def actor(policy: Any, arena: Arena, batch: Batch, first: int, deterministic: bool) -> Callable[[], Any]:
     """What gives the batch's next actions for one round of episodes. A function plays in environment `first`."""
+    predict = getattr(policy, "predict", policy)
+    if arena.native and getattr(predict, "__func__", None) is Rule.predict and policy.observation_space == batch.space:
+        return lambda: policy.act(batch.observations())  # The checks would take a tenth of a scheduler's time.
     normalize = _normalizer(policy, arena)
-    parameters = _parameters(getattr(policy, "predict", policy))
+    parameters = _parameters(predict)
 
     def act_once() -> list[Any]:
         masks = _masks(batch, batch.observations()) if "action_masks" in parameters else None
@@ -42,15 +45,15 @@ def actor(policy: Any, arena: Arena, batch: Batch, first: int, deterministic: bo
         observations = batch.observations()
         if "action_masks" in parameters:  # MaskablePPO would otherwise act without a mask.
             options["action_masks"] = _masks(batch, observations)
-        result = policy.predict(normalize(observations), **options)
+        result = predict(normalize(observations), **options)
         actions, state = result if isinstance(result, tuple) else (result, None)
         if state is not None:
             options["state"] = state
         if "episode_start" in options:
             options["episode_start"] = going_on
-        if np.shape(actions)[:1] != (batch.size,):
+        if (actions := np.asarray(actions)).shape[:1] != (batch.size,):
             raise ValueError(
-                f"predict() got a batch of {batch.size} observations and gave actions of shape {np.shape(actions)}. "
+                f"predict() got a batch of {batch.size} observations and gave actions of shape {actions.shape}. "
                 "If it handles only one at a time, pass it as a plain function."
             )
         return actions

@@ -128,19 +128,14 @@ class Arena:
                     envs.append(undo.enter_context(another))
                 undo.enter_context(audited_costs(envs))
                 yield SingleEnvs(envs)
-            elif isinstance(env, VecEnv):
+            else:
                 for normalizer in (layer for layer in layers(env) if isinstance(layer, VecNormalize)):
                     borrowed = _STATISTICS if trained and trained.norm_obs and normalizer.norm_obs else ()
                     frozen = {"training": False, "norm_reward": False, **{one: vars(trained)[one] for one in borrowed}}
                     undo.callback(vars(normalizer).update, {name: vars(normalizer)[name] for name in frozen})
                     vars(normalizer).update(frozen)
                 undo.enter_context(audited_vec_costs(env))
-                yield Sb3Batch(env, env.num_envs)
-            else:
-                undo.enter_context(
-                    audited_costs(env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else [])
-                )
-                yield GymnasiumBatch(env)
+                yield Sb3Batch(env, env.num_envs) if isinstance(env, VecEnv) else GymnasiumBatch(env)
 
     def steps(self, env: VecEnv | None) -> bool:
         """Whether playing here steps any part of `env`."""

@@ -86,8 +86,7 @@ class NativeBatch(Batch):
         self.env.reset(seed=seeds)
 
     def step(self, actions: Any, running: np.ndarray) -> Outcome:
-        rewards, terminated, truncated = self.env.advance(actions)
-        return rewards, self.env.simulator.info.get(COST_KEY), terminated | truncated
+        return self.env.advance(actions)[0], self.env.simulator.info.get(COST_KEY), self.env.ended
 
     def call(self, index: int, method: str, *arguments: Any) -> Any:
         return self.env.env_attribute(method, index)(*arguments)

@@ -136,17 +136,18 @@ def _play_round(
     act: Callable[[], Any], batch: Batch, running: np.ndarray, is_metered: bool, most_steps: float
 ) -> list[dict]:
     rows: dict[int, dict[str, Any]] = {index: {} for index in np.flatnonzero(running).tolist()}
-    returns: Any = 0.0
+    returns = np.zeros(1)  # It takes the shape of the rewards, which may be vectors.
     costs, steps, steps_with_cost = np.zeros(batch.size), 0, 0
     while True:
         rewards, step_costs, ended = batch.step(act(), running)
         steps += 1
-        returns = returns + rewards.astype(float, copy=False)
+        returns = returns + rewards
         if step_costs is not None:
-            costs, steps_with_cost = costs + step_costs, steps_with_cost + 1
-        if not np.count_nonzero(ended := ended & running):
+            costs += step_costs
+            steps_with_cost += 1
+        if not (np.count_nonzero(ended) and np.count_nonzero(ended := ended & running)):
             if steps >= most_steps:
-                raise ValueError(f"An episode did not end in {steps:,} steps: use gymnasium.wrappers.TimeLimit.")
+                raise ValueError(f"An episode did not end in {steps:,} steps: set max_episode_steps, or use TimeLimit.")
             continue
         if 0 < steps_with_cost < steps:
             reported_cost({})

@@ -19,6 +19,7 @@ from pace_algos.nis.instance import settings_of
 from pace_algos.seeds import MAX_EPISODES
 from pace_envs import checks
 from pace_envs.aoi import Settings
+from pace_envs.compiled import BoundKernel, kernel
 
 MAX_STEPS = 20_000_000
 _USERS_PER_BATCH = 200_000
@@ -55,29 +56,35 @@ class AgeResult:
         return {"mean_age": self.mean_age.mean, "gap": self.gap.mean, "return": self.mean_return.mean}
 
 
+@kernel
+def _add_step(
+    sums: np.ndarray, marks: np.ndarray, clock: np.ndarray, active: np.ndarray, reward: np.ndarray, cost: np.ndarray
+) -> None:
+    for env in range(len(active)):
+        for at, mark in enumerate(marks):
+            if active[env] and clock[env] <= mark:
+                sums[at, 0, env] -= reward[env]
+                sums[at, 1, env] += cost[env]
+
+
 class _AgeMeter(EpisodeMeter):
-    """Sums age and slot use, and notes the sums at each of `marks`, a number of steps. The last ends the episode."""
+    """Sums age and slot use up to each of `marks`, a number of steps. The largest ends the episode."""
 
     def __init__(self, marks: tuple[int, ...], simulator: Any):
         super().__init__(simulator)
-        self.marks, self.horizon = marks, simulator.horizon.item()
-        self.sums = np.zeros((2, simulator.num_envs))
-        self.noted = np.zeros((len(marks), *self.sums.shape))
+        self.horizon, self.sums = simulator.horizon.item(), np.zeros((len(marks), 2, simulator.num_envs))
+        watched = simulator.clock, simulator.active, simulator.reward, simulator.info["cost"]
+        self._add_step = BoundKernel(_add_step, self.sums, np.array(marks), *watched)
         simulator.horizon[:] = max(marks)
 
     def clear(self, indices: np.ndarray) -> None:
-        self.sums[:, indices] = self.noted[..., indices] = 0
+        self.sums[..., indices] = 0
 
     def after_step(self) -> None:
-        simulator = self.simulator
-        self.sums[0] -= simulator.reward
-        self.sums[1] += simulator.info["cost"]
-        if not set(simulator.clock.tolist()).isdisjoint(self.marks):
-            for noted, mark in zip(self.noted, self.marks, strict=True):
-                np.copyto(noted, self.sums, where=(simulator.clock == mark) & simulator.active)
+        self._add_step()
 
     def figures(self, index: int) -> dict[str, Any]:
-        return {"steps": self.simulator.clock.item(index), "noted": self.noted[..., index].copy()}
+        return {"steps": self.simulator.clock.item(index), "sums": self.sums[..., index].copy()}
 
     def remove(self) -> None:
         self.simulator.horizon[:] = self.horizon
@@ -110,14 +117,15 @@ class AgeScorer:
         runs = partial(
             play, policy, episodes=self.episodes, seed=self.seed, deterministic=deterministic, at_once=at_once
         )
-        endless = arena.changed(max_episode_steps=-1) if arena.native else arena
+        is_cut = arena.native and "max_episode_steps" in arena.settings
+        endless = arena.changed(max_episode_steps=-1) if is_cut else arena
         table = runs(endless, meter=partial(_AgeMeter, (self.horizon, self.warmup, end)))
         if table["steps"].min() < max(end, self.horizon):
             raise ValueError(
                 f"A wrapper ended an episode after {table['steps'].min():,} steps, but the long run needs warmup="
                 f"{self.warmup:,} plus steps={self.steps:,}. End episodes with the setting horizon in its place."
             )
-        (first_ages, first_slots), at_start, at_end = np.moveaxis(np.stack(table["noted"]), 0, -1)
+        (first_ages, first_slots), at_start, at_end = np.moveaxis(np.stack(table["sums"]), 0, -1)
         (run_ages, slot_use), bound = (at_end - at_start) / self.steps, relax(self.instance).bound
         sums = {"return": -first_ages, "cost": first_slots} if arena.native else runs(arena)
         return AgeResult(

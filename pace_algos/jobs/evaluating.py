@@ -19,7 +19,7 @@ from pace_algos.families import family_of
 from pace_algos.families.family import Family, Scorer
 from pace_algos.runs.folder import Run
 from pace_algos.runs.plain import STANDS_FOR, by_contents, is_stand_in, plain
-from pace_algos.runs.policy_files import load_policy, read_about
+from pace_algos.runs.policy_files import load_policy, read_about, read_description
 from pace_algos.runs.shipped import NotShipped
 from pace_envs import ENV_IDS, checks
 from pace_envs.simulator import DefaultLimit
@@ -162,8 +162,8 @@ def compare_stored(
     with suppress(ValueError):  # It may need settings that the runs bring.
         bare = Arena(env, env_kwargs)
         replaced.update(name for given in env_kwargs for name in (bare.attribute("displaces") or {}).get(given, ()))
-        if isinstance(bare.cost_limit, DefaultLimit):  # Each policy is then judged by its own.
-            replaced.add("cost_limit")
+        if isinstance(bare.cost_limit, DefaultLimit) and all("cost_limit" in read_description(one) for one in paths):
+            replaced.add("cost_limit")  # Each policy is then judged by its own.
     own = [_own_settings(path, name_of(found(env)), replaced) for path in paths]
     for path, settings in zip(paths, own, strict=True):
         if differing := [name for name in {**own[0], **settings} if own[0].get(name) != settings.get(name)]:

@@ -79,7 +79,8 @@ def _from_json(text: str, source: str) -> Table:
         raise ValueError(f"{source}, line {line}: it is not JSON ({error.msg}).") from error
     if not all(isinstance(record, dict) for record in records):
         raise ValueError(f"{source} must hold one JSON object for each row.")
-    frame = pd.DataFrame(records, range(1, len(records) + 1))
+    # A blank line would turn whole numbers into floats, in which long ids run together.
+    frame = pd.DataFrame([*filter(None, records)], [number for number, record in enumerate(records, 1) if record])
     return _from_frame(frame, source, "record" if is_array else "line")
 
 

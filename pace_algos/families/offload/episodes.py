@@ -156,8 +156,9 @@ def settings_of(arena: Arena) -> OffloadSettings:
 
 
 def whole_workload(arena: Arena) -> Arena:
-    """A workload is played whole unless `num_tasks` is set: pieces that start from empty queues understate latency."""
-    if not arena.native or arena.settings.get("workload") is None or "num_tasks" in arena.settings:
+    """A workload is played whole unless a length is set: pieces that start from empty queues understate latency."""
+    has_length = "num_tasks" in arena.settings or arena.settings.get("max_episode_steps") not in (None, -1)
+    if not arena.native or arena.settings.get("workload") is None or has_length:
         return arena
     whole = arena.changed(num_tasks=None)
     if arena.settings.get("cost_limit") is not None:  # It was for the shorter episodes.

@@ -1,5 +1,6 @@
 """The environment that is handed over is the one that is measured. The truth comes from a plain loop over it."""
 
+from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from algos.constrained.toy_envs import Throttle
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformReward
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.wrappers import ActionMasker
@@ -234,6 +235,16 @@ def test_a_cost_that_is_lost_or_comes_and_goes_is_refused():
         evaluate(lambda _: np.zeros(1), Sometimes(Throttle()), episodes=2)
     with pytest.raises(ValueError, match="RepeatAction"):
         evaluate(lambda _: np.zeros(1), gym.wrappers.RepeatAction(Throttle(cost=1.0), 2), episodes=2)
+    elsewhere = AsyncVectorEnv([lambda: gym.wrappers.RepeatAction(Throttle(cost=1.0), 2)], context="fork")
+    with closing(elsewhere), pytest.raises(ValueError, match="RepeatAction"):
+        evaluate(lambda _: np.zeros(1), elsewhere, episodes=2)
+
+
+def test_a_workload_under_a_time_limit_keeps_its_episodes_and_its_limit():
+    log = pd.DataFrame({"time": np.arange(300.0), "size": np.linspace(1e5, 1e7, 300)})
+    env = gym.make(CONSTRAINED, workload=log, max_episode_steps=50)
+    found, true = evaluate(Greedy(env), env, episodes=3), plain_loop(Greedy(env), env)
+    assert (found.costs, found.cost_limit) == (pytest.approx(true.costs), env.get_wrapper_attr("cost_limit"))
 
 
 def test_ages_come_from_the_simulator_and_return_from_the_wrapper():

@@ -30,7 +30,7 @@ from pace_algos import (
 from pace_algos.discrete_sac import OffloadPolicy
 from pace_envs import FunctionCost
 
-MO = "MEC-Offload-MO-v0"
+MO, CONSTRAINED = "MEC-Offload-MO-v0", "MEC-Offload-Constrained-v0"
 MODULE = """
 import gymnasium as gym
 from pace_envs import FunctionCost
@@ -345,3 +345,21 @@ def test_a_sweep_scores_ages(tmp_path):
     small = {"algorithms": ["ppo"], "hyperparameters": [{"n_steps": 8, "batch_size": 8}]}
     (row,) = sweep("MEC-AoI-v0", tmp_path, settings=[always_served], **small, **options).to_dict("records")
     assert row["mean_age"] == pytest.approx(1 + row["gap"])
+
+
+RATE = 1e-3
+
+
+def test_a_schedule_counts_by_the_globals_that_it_reads(tmp_path, monkeypatch):
+    plan = {"steps": 60, "n_envs": 2, "out": tmp_path, "hyperparameters": QUICK_SAC | {"learning_rate": lambda _: RATE}}
+    train("CartPole-v1", **plan)
+    monkeypatch.setitem(globals(), "RATE", 1e-4)
+    with pytest.raises(FileExistsError, match="other hyperparameters"):
+        train("CartPole-v1", **plan)
+
+
+def test_a_run_without_a_limit_of_its_own_is_judged_by_that_of_its_settings(pace):
+    site, quick = ["--set=cost_limit=3", "--set=num_tasks=10"], [f"--param={k}={v}" for k, v in QUICK_SAC.items()]
+    pace("train", CONSTRAINED, "--algo=discrete-sac", "--out=run", *site, *quick, *SHORT[:4], "--episodes=1")
+    found = json.loads(pace("evaluate", CONSTRAINED, "--policy=run", "--episodes=1", "--json"))["policies"]
+    assert found["run"]["deterministic"]["cost_limit"] == 3

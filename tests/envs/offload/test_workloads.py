@@ -335,3 +335,9 @@ def test_an_episode_is_consecutive_tasks_from_any_possible_start():
 def test_a_workload_made_by_hand_is_checked(columns):
     with pytest.raises(ValueError, match="Use load_workload"):
         Workload(**{"time": [0, 1], "size": [1, 1], **columns})
+
+
+def test_long_user_ids_in_json_lines_stay_apart(tmp_path):
+    users = [2**60 + 1, 2**60 + 2]
+    (log := tmp_path / "log.jsonl").write_text("".join(f'{{"time": 0, "size": 1, "user": {one}}}\n' for one in users))
+    assert load_workload(log).user_labels == tuple(map(str, users))

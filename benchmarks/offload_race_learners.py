@@ -59,7 +59,9 @@ class Network(nn.Module):
 
 def discrete_sac(clock: Clock, seed: int, n_envs: int = SAC.n_envs, **options: Any) -> None:
     venv = make_vec_env(MO_ID, n_envs)
-    model = DiscreteSAC("OffloadPolicy", venv, policy_kwargs={"greedy_start": False}, seed=seed, **options)
+    model = DiscreteSAC(
+        "OffloadPolicy", venv, policy_kwargs={"greedy_start": False, "histogram": True}, seed=seed, **options
+    )
     model.learn(SAC.steps, lambda *_: clock(model, model.num_timesteps) or True)
 
 

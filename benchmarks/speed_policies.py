@@ -63,7 +63,7 @@ def _live_time(servers: int) -> float:
 
 
 def _offloading_times(settings: dict) -> Iterator[tuple[str, list[float | None]]]:
-    for env_id, learner in ((CONSTRAINED, "PCPO"), (MO, "DiscreteSAC")):
+    for env_id, learner in ((CONSTRAINED, "under a budget"), (MO, "by preference")):
         envs = gym.make_vec(env_id, BATCH, **settings)
         policy = load_pretrained(envs)
         seen = _observations(envs, policy)

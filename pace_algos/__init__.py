@@ -19,6 +19,7 @@ _HOMES = {
     "NIS": "nis",
     "PCPO": "constrained",
     "PPOLagrangian": "constrained",
+    "PolicySearch": "search",
     "RandomLegal": "baselines.offload",
     "ShortestQueue": "baselines.offload",
     "SingleTier": "baselines.offload",

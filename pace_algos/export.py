@@ -19,13 +19,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
+from pace_algos.common.bounded_actor import BoundedActor
 from pace_algos.common.envs import AnyEnv, attribute, is_maker, make_env, name_of
 from pace_algos.common.files import atomic_path, refuse_existing
 from pace_algos.common.learner import own_normalizer, refuse_stacked_after_normalizing
 from pace_algos.common.masking import has_mask, masked_log_softmax
-from pace_algos.common.target_network import QuickPredict
+from pace_algos.common.target_network import TargetEncoder
 from pace_algos.constrained.policies import ConstrainedPolicy
-from pace_algos.discrete_sac.policies import SoftPolicy
 from pace_algos.runs.plain import settings_for_spaces
 from pace_algos.runs.policy_files import given_space, load_policy, read_about
 from pace_algos.runs.shipped import load_pretrained
@@ -93,7 +93,7 @@ def export_onnx(
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
-    metadata = {"layout": _layout(decision.policy)} if isinstance(decision.policy, QuickPredict) else {}
+    metadata = {"layout": _layout(decision.policy)} if _reads_offloading(decision.policy) else {}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     with atomic_path(path) as partial:
         partial.write_bytes(model.SerializeToString())
@@ -153,9 +153,9 @@ class _Decision(nn.Module):
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         entries = {key: self._as_read(key, values) for key, values in zip(self.inputs, inputs, strict=True)}
         observations, policy = entries if self.is_dict else entries[_ONLY_INPUT], self.policy
-        if isinstance(policy, SoftPolicy):
+        if hasattr(policy, "action_log_probs"):
             log_probs = policy.action_log_probs(observations)
-            return log_probs.argmax(dim=-1) + policy.first_action, log_probs.exp()
+            return log_probs.argmax(dim=-1) + int(policy.action_space.start), log_probs.exp()
         if "probabilities" in self.outputs:
             log_probs = self._log_probs(observations)
             return log_probs.argmax(dim=-1), log_probs.softmax(dim=-1)
@@ -204,6 +204,10 @@ def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> BasePo
     if attribute(env, "pace_id") != source:
         raise ValueError(f"The policy shipped for {source} needs an environment of that id.")
     return load_pretrained(env)  # type: ignore[arg-type]
+
+
+def _reads_offloading(policy: BasePolicy) -> bool:
+    return any(isinstance(module, BoundedActor | TargetEncoder) for module in policy.modules())
 
 
 def _layout(policy: BasePolicy) -> dict[str, Any]:

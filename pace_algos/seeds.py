@@ -4,6 +4,8 @@ A vector environment seeded `s` uses the streams `s`, `s + 1`, …, so runs seed
 theirs. Each run therefore takes a block of its own, and evaluation takes blocks that no run can reach.
 """
 
+from typing import Any
+
 from pace_envs import checks
 from pace_envs.simulator import MAX_ENVS
 
@@ -18,6 +20,11 @@ TUNING_SEED = 1000
 def training_seed(seed: int) -> int:
     """The first environment seed of the run with this seed. Blocks are disjoint for seeds below 32,767."""
     return checks.integer("seed", seed) * MAX_ENVS % _TRAINING_END
+
+
+def any_training_seed(generator: Any) -> int:
+    """The first environment seed of a batch, anywhere below those of evaluation."""
+    return int(generator.integers(_EVALUATION_START - MAX_ENVS))
 
 
 def evaluation_seed(seed: int) -> int:

@@ -5,20 +5,39 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.optimize import minimize
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
 
 from pace_algos.baselines.offload import Greedy, OffloadRule
 from pace_algos.common.envs import AnyEnv
 from pace_envs.offload.observation import TIERS, ObservationParts
 
+_USUAL_WEIGHTS = (0.05, 0.2, 0.4, 0.5, 0.7, 1.0)
+_USUAL_PRICES = (
+    (1.0, 0.1, 0.5, 0.0),
+    (-0.1, 0.2, 0.3, 0.4),
+    (-0.1, -1.0, 0.6, 0.5),
+    (-0.1, -0.6, 1.0, 0.25),
+    (-0.3, -0.15, 0.45, 0.2),
+    (-0.5, 0.6, 0.1, 0.05),
+)
+"""Near the best on the default site with six servers. Tuning starts from the best multiple of them."""
+_MULTIPLES = (0.0, 0.15, 0.4, 1.0, 2.0, 4.0)
+_FIRST_STEPS = np.array([0.4, 0.8, 0.4, 0.15])
+_PAIRS = 4
+
 
 class Trial(Protocol):
-    """Tuning episodes of `env`."""
+    """Tuning episodes for `site`, played in `env`. They have `tasks` tasks, and a batch can hold `most_episodes`."""
 
+    site: Any
     env: Any
+    tasks: int
+    most_episodes: int
 
-    def outcome(self, policy: Any, weight: float = 0.5) -> np.ndarray:
-        """Mean latency and energy per task, in T0 and E0."""
+    def outcomes(self, policy: Any, weights: Any, episodes: int, block: int = 0) -> np.ndarray:
+        """Mean latency and energy per task at each weight, in T0 and E0. The batch has `episodes` rows for each."""
 
 
 def _at_weights(table: np.ndarray, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -35,30 +54,58 @@ class PricedGreedy(Greedy):
         prices: For each of `weights`, the prices of the device, the cloud, an edge server and a queued task.
     """
 
-    def __init__(self, env: AnyEnv, weights: Sequence[float], prices: Any):
-        super().__init__(env)
+    def __init__(self, env: AnyEnv, weights: ArrayLike, prices: Any, preference: Any = None):
+        super().__init__(env, preference)
         self.weights, self.prices = np.array(weights, dtype=float), np.array(prices, dtype=float)
         if self.prices.shape != (len(self.weights), len(TIERS) + 1):
             raise ValueError(f"prices needs 4 numbers for each weight, got the shape {self.prices.shape}.")
 
+    def prices_at(self, weight: np.ndarray) -> np.ndarray:
+        return _at_weights(self.prices, self.weights, weight)
+
     def scores(self, parts: ObservationParts) -> np.ndarray:
         weight = self.weight(parts)
-        prices = _at_weights(self.prices, self.weights, weight)
+        prices = self.prices_at(weight)
         price = prices[:, parts.tier[0]] + prices[:, -1:] * parts.queue_length
         alone = parts.task_cycles[:, None] / np.where(parts.mask, parts.frequency, 1.0)
         return super().scores(parts) + weight * alone * price
 
     @classmethod
-    def tuned(cls, trial: Trial, weights: Sequence[float], evaluations: int = 100) -> "PricedGreedy":
-        """Search each weight's prices on the trial's episodes with Nelder-Mead."""
+    def tuned(cls, trial: Trial, weights: Sequence[float], tasks: int, rounds: int = 4) -> "PricedGreedy":
+        """Search each weight's prices by an evolution strategy, which plays about so many tasks in all."""
+        grid, generator, blocks = np.array(weights, dtype=float), np.random.default_rng(0), itertools.count()
 
-        def cost(prices: np.ndarray, weight: float) -> float:
-            return float(trial.outcome(cls(trial.env, [weight], [prices]), weight) @ [weight, 1 - weight])
+        def costs(candidates: np.ndarray) -> np.ndarray:
+            """From prices by weight and candidate."""
+            cases = grid.repeat(candidates.shape[1])
+            episodes = max(min(tasks // (rounds + 2) // trial.tasks, trial.most_episodes) // len(cases), 1)
+            rule = _PricedByRow(
+                trial.env, np.zeros(len(cases) * episodes), candidates.reshape(-1, 4).repeat(episodes, axis=0)
+            )
+            latency, energy = trial.outcomes(rule, cases.tolist(), episodes, next(blocks)).T
+            return (cases * latency + (1 - cases) * energy).reshape(candidates.shape[:2])
 
-        simplex = np.vstack([np.zeros(len(TIERS) + 1), np.diag([1.0, 1.0, 1.0, 0.3])])
-        options = {"maxfev": evaluations, "initial_simplex": simplex}
-        found = [minimize(cost, simplex[0], (weight,), "Nelder-Mead", options=options).x for weight in weights]
-        return cls(trial.env, weights, found)
+        def cheapest(candidates: np.ndarray) -> np.ndarray:
+            # One weight's few episodes are noisy, and neighbouring weights want much the same.
+            relative = np.log(costs(candidates))
+            return candidates[
+                np.arange(len(grid)), gaussian_filter1d(relative, 0.7, axis=0, mode="nearest").argmin(axis=1)
+            ]
+
+        usual = np.transpose([np.interp(grid, _USUAL_WEIGHTS, column) for column in np.transpose(_USUAL_PRICES)])
+        start = prices = cheapest(usual[:, None] * np.array(_MULTIPLES)[:, None])
+        for share in np.linspace(1, 0.3, rounds):
+            steps = share * _FIRST_STEPS * np.linalg.qr(generator.normal(size=(4, _PAIRS)))[0].T * 1.5
+            steps = np.concatenate([steps, -steps])
+            found = np.log(costs(prices[:, None] + steps))
+            found = gaussian_filter1d(found - found.mean(axis=1, keepdims=True), 0.7, axis=0, mode="nearest")
+            prices = prices + softmax(-found / (found.std(axis=1, keepdims=True) + 1e-12), axis=1) @ steps
+        return cls(trial.site, weights, cheapest(np.stack([0 * start, start, (start + prices) / 2, prices], axis=1)))
+
+
+class _PricedByRow(PricedGreedy):
+    def prices_at(self, weight: np.ndarray) -> np.ndarray:
+        return self.prices
 
 
 class RandomMix(OffloadRule):
@@ -78,10 +125,10 @@ class RandomMix(OffloadRule):
         return self.generator.exponential(size=rates.shape) / np.maximum(rates, 1e-300)
 
     @classmethod
-    def tuned(cls, trial: Trial, weights: Sequence[float], steps: int = 20) -> "RandomMix":
+    def tuned(cls, trial: Trial, weights: Sequence[float], episodes: int, steps: int = 20) -> "RandomMix":
         """For each weight, the best mix on a grid of 1 / `steps`."""
         pairs = itertools.combinations_with_replacement(range(steps + 1), 2)
         mixes = np.array([(first, second - first, steps - second) for first, second in pairs]) / steps
-        outcomes = np.array([trial.outcome(cls(trial.env, [0.5], [mix], seed=0)) for mix in mixes])
+        outcomes = np.array([trial.outcomes(cls(trial.env, [0.5], [mix], seed=0), [0.5], episodes)[0] for mix in mixes])
         best = [(outcomes @ [weight, 1 - weight]).argmin() for weight in weights]
-        return cls(trial.env, weights, mixes[best], seed=0)
+        return cls(trial.site, weights, mixes[best], seed=0)

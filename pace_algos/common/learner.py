@@ -72,6 +72,11 @@ class Learner(BaseAlgorithm):
     _progress_stretch = 1.0
     _is_short_call = False
 
+    def __init__(self, *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        # Noted in the model, so that one that was saved before a default changed builds the policy that it had.
+        self.policy_kwargs = {**getattr(self.policy_class, "learner_settings", {}), **self.policy_kwargs}
+
     @classmethod
     def defaults_with(cls, policy: str | type[BasePolicy]) -> dict[str, Any]:
         """What the arguments that are left as None take with this policy."""

@@ -32,9 +32,9 @@ def masked_log_softmax(logits: torch.Tensor, legal: torch.Tensor | None) -> torc
     return torch.log_softmax(logits, dim=-1)
 
 
-def refuse_empty_masks(legal: torch.Tensor | None) -> None:
+def refuse_empty_masks(legal: torch.Tensor | np.ndarray | None) -> None:
     """Raise if there is a state to act in that allows no action."""
-    if legal is not None and not legal.any(dim=-1).all():
+    if legal is not None and not legal.any(-1).all():
         raise ValueError("The action mask allows no action.")
 
 

@@ -54,6 +54,9 @@ class PortablePolicy(BasePolicy):
     raw_inputs: ClassVar[Sequence[str]] = ()
     """The switches of `VecNormalize` ("norm_obs", "norm_reward") that must be off, since it needs the true units."""
 
+    learner_settings: ClassVar[Mapping[str, Any]] = {}
+    """What a new learner passes to the constructor, whose own defaults are those that stored policies rely on."""
+
     observation_layout: Mapping[str, Any] | None = None
     """That of the environment that it learned in, if that has one."""
 

@@ -10,9 +10,13 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
+from pace_algos.common.bounded_actor import BoundedActor
+from pace_algos.common.masking import refuse_empty_masks
 from pace_algos.common.rules import as_batch
 from pace_envs.masks import MASK_KEY
 from pace_envs.offload import observation as layout
+
+HEADS = ("bounded", "open")
 
 _SHARED_INPUTS = layout.TASK_FEATURES + layout.CONTEXT_FEATURES + 1
 # Up to this many targets in a batch, scoring the masked ones too is quicker than leaving them out.
@@ -121,16 +125,22 @@ def targets_of(observations: Mapping[str, torch.Tensor]) -> Targets:
 class QuickPredict(BasePolicy):
     """`predict` without SB3's copies, mode switches and checks for images, which take longer than the network."""
 
+    def bounded(self) -> tuple[BoundedActor, float | None] | None:
+        """The actor if it is a bounded one, with any weight on latency that it takes in place of the observed one."""
+        raise NotImplementedError
+
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
         batch, is_single = as_batch(observation, self.observation_space)
+        if is_single:
+            batch = {key: values[0] for key, values in batch.items()}
+        if deterministic and (bounded := self.bounded()) is not None:
+            refuse_empty_masks(batch[MASK_KEY])
+            return np.asarray(bounded[0].best(batch, bounded[1])), state
         device = self.device
         with torch.inference_mode():
-            tensors = {
-                key: torch.from_numpy((values[0] if is_single else values).copy()).to(device)
-                for key, values in batch.items()
-            }
+            tensors = {key: torch.from_numpy(values.copy()).to(device) for key, values in batch.items()}
             return self._predict(tensors, deterministic).numpy(force=True), state
 
 
@@ -188,6 +198,19 @@ class CostHead(nn.Module):
         """The corrections, with `count` as the first axis."""
         of_work, of_latency = self.multiples(features).movedim(-1, 0).contiguous().chunk(2)
         return of_work * targets.cycles + of_latency * (targets.weighted_latency if self.greedy_start else 1.0)
+
+
+class StateCritic(nn.Module):
+    """`n_values` values of each observation, from the mean of its targets' features."""
+
+    def __init__(self, observation_space: spaces.Space, width: int, n_values: int):
+        super().__init__()
+        self.encoder = TargetEncoder(observation_space, width, histogram=False)
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), zeroed(nn.Linear(width, n_values)))
+        del self.encoder.own_again, self.encoder.summary_again
+
+    def forward(self, observations: Any) -> torch.Tensor:
+        return self.head(self.encoder.first_pass(PackedTargets(observations))[1])
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:

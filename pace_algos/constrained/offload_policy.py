@@ -1,5 +1,6 @@
 """The constrained learners' policy for `MEC-Offload-Constrained-v0`."""
 
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -7,14 +8,15 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from pace_algos.common.target_network import CostHead, PackedTargets, QuickPredict, TargetEncoder, targets_of, zeroed
+from pace_algos.common.bounded_actor import BoundedActor
+from pace_algos.common.target_network import HEADS, CostHead, QuickPredict, StateCritic, TargetEncoder, targets_of
 from pace_algos.constrained.policies import ConstrainedPolicy
 from pace_envs import checks
 
 _FIRST_TEMPERATURE = 0.1
 
 
-class _Actor(nn.Module):
+class _OpenActor(nn.Module):
     def __init__(self, observation_space: spaces.Space, width: int, first_weight: float):
         super().__init__()
         self.encoder = TargetEncoder(observation_space, width, histogram=False)
@@ -30,15 +32,17 @@ class _Actor(nn.Module):
         return targets.unpack(cost) * -self.log_sharpness.exp() / _FIRST_TEMPERATURE
 
 
-class _Critic(nn.Module):
-    def __init__(self, observation_space: spaces.Space, width: int, n_values: int):
+class _BoundedActor(nn.Module):
+    """The weight on latency is learned too: this id's own is 1, and the limit says what energy is worth."""
+
+    def __init__(self, first_weight: float):
         super().__init__()
-        self.encoder = TargetEncoder(observation_space, width, histogram=False)
-        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), zeroed(nn.Linear(width, n_values)))
-        del self.encoder.own_again, self.encoder.summary_again
+        self.costs = BoundedActor()
+        self.odds = nn.Parameter(torch.tensor(first_weight).logit(1e-3))
+        self.log_sharpness = nn.Parameter(torch.zeros(()))
 
     def forward(self, observations: Any) -> torch.Tensor:
-        return self.head(self.encoder.first_pass(PackedTargets(observations))[1])
+        return self.costs(observations, self.odds.sigmoid()) * (-self.log_sharpness.exp() / _FIRST_TEMPERATURE)
 
 
 class OffloadPolicy(QuickPredict, ConstrainedPolicy):
@@ -54,6 +58,7 @@ class OffloadPolicy(QuickPredict, ConstrainedPolicy):
         "temperature": 0.015,
         "penalty_coef": 2.0,
     }
+    learner_settings: ClassVar[dict[str, Any]] = {"head": "bounded"}
     raw_inputs = ("norm_obs",)
 
     def __init__(
@@ -64,13 +69,24 @@ class OffloadPolicy(QuickPredict, ConstrainedPolicy):
         n_values: int = 2,
         width: int = 24,
         first_weight: float = 0.3,
+        head: str = "open",
         **settings: Any,
     ):
         if not settings.get("use_masks", True):
             raise ValueError("OffloadPolicy always obeys masks: leave out use_masks=False.")
         width, first_weight = checks.integer("width", width, 1, 4096), checks.number("first_weight", first_weight, 0, 1)
-        actor, critic = _Actor(observation_space, width, first_weight), _Critic(observation_space, width, n_values)
+        is_bounded = checks.choice("head", head, HEADS) == "bounded"
+        actor = _BoundedActor(first_weight) if is_bounded else _OpenActor(observation_space, width, first_weight)
+        critic = StateCritic(observation_space, width, n_values)
         super().__init__(
             observation_space, action_space, lr_schedule, actor=actor, critic=critic, n_values=n_values, **settings
         )
-        self._settings |= {"width": width, "first_weight": first_weight}
+        self._settings |= {"width": width, "first_weight": first_weight, "head": head}
+
+    def bounded(self) -> tuple[BoundedActor, float] | None:
+        actor = self.actor
+        return (actor.costs, 1 / (1 + math.exp(-actor.odds.item()))) if isinstance(actor, _BoundedActor) else None
+
+    def update_statistics(self, observations: Any) -> None:
+        if isinstance(self.actor, _BoundedActor):
+            self.actor.costs.meet(observations)

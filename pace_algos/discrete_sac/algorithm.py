@@ -22,6 +22,7 @@ from pace_algos.discrete_sac import losses
 from pace_algos.discrete_sac.buffers import NStepBuffer, NStepDictBuffer, NStepSamples
 from pace_algos.discrete_sac.offload_policy import OffloadPolicy
 from pace_algos.discrete_sac.policies import MlpPolicy, MultiInputPolicy, SoftPolicy
+from pace_algos.seeds import any_training_seed
 from pace_envs import checks
 
 _TEMPERATURE_STEP = 0.01
@@ -43,6 +44,8 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
             only the last state's entropy counts.
         ent_coef: A fixed temperature, or "auto" or "auto_0.1" (with a starting value) to follow the target entropy.
         target_entropy_share: The target entropy over log(number of legal actions); it may be a schedule.
+        shared_episodes: Groups of up to this many environments get the same seed, so that the critics can compare
+            actions under the same luck. It helps where chance does not depend on the actions.
         use_masks: False ignores masks. Otherwise a mask outside the observation is an error.
         torch_threads: Torch's threads during `learn`; None leaves them as they are, which suits large networks.
     """
@@ -81,6 +84,8 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         seed: int | None = None,
         device: torch.device | str = "cpu",
         _init_setup_model: bool = True,
+        *,
+        shared_episodes: int | None = None,
     ):
         given = self._defaults_for(policy)
         super().__init__(
@@ -112,6 +117,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         self.ent_coef = given("ent_coef", ent_coef)
         share = given("target_entropy_share", target_entropy_share)
         self.target_entropy_share = number_or_schedule("target_entropy_share", share, 1)
+        self.shared_episodes = checks.integer("shared_episodes", given("shared_episodes", shared_episodes), 1)
         self.use_masks = checks.flag("use_masks", use_masks)
         self.torch_threads = None if torch_threads is None else checks.integer("torch_threads", torch_threads, 1)
         if not use_masks:
@@ -169,6 +175,8 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if (reset_num_timesteps or self._last_obs is None) and self.replay_buffer.size():
             self.replay_buffer.end_episodes()
+        if self._group > 1 and (reset_num_timesteps or self._last_obs is None):
+            self._seed_in_groups()
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._updated_until = min(self._updated_until, self.num_timesteps)
         if not self._learns_temperature:
@@ -193,6 +201,16 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         assert dones is not None
         if np.count_nonzero(dones):
             super()._update_info_buffer([infos[index] for index in dones.nonzero()[0]], dones[dones])
+
+    @property
+    def _group(self) -> int:
+        return math.gcd(self.shared_episodes, self.n_envs)
+
+    def _seed_in_groups(self) -> None:
+        """SB3's `seed` can only give each environment another one."""
+        batch: Any = self.env.unwrapped  # type: ignore[union-attr]
+        first = any_training_seed(self._warm_up_generator) if batch._seeds[0] is None else batch._seeds[0]
+        batch._seeds = [first + index // self._group for index in range(self.n_envs)]
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -245,7 +263,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         share = self._scheduled(self.target_entropy_share)
         for _ in range(updates):
             samples = self.replay_buffer.sample_returns(
-                batch_size, self.return_steps, self.gamma, self._vec_normalize_env
+                batch_size, self.return_steps, self.gamma, self._vec_normalize_env, math.gcd(self._group, batch_size)
             )
             for name, value in self._update(samples, share).items():
                 self.logger.record_mean(f"train/{name}", value)
@@ -263,11 +281,11 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
             target = samples.returns + samples.discounts * value
         scores, legal = policy.scores(samples.observations), policy.legal(samples.observations)
         taken = scores.q_values[:, torch.arange(len(target), device=self.device), samples.actions]
-        error = (taken + scores.luck_weight * samples.luck - target) / scores.error_scale
+        errors = taken + scores.luck_weight * samples.luck - target
         log_probs = masked_log_softmax(scores.logits, legal)
         value = losses.soft_value(log_probs, scores.q_values.detach(), legal, temperature)
         return {
-            "critic_loss": error.square().mean(),
+            "critic_loss": losses.critic_loss(errors, scores.error_scale, samples.group),
             "actor_loss": -value.mean(),
             "entropy": losses.entropy(log_probs.detach()).mean(),
             "target_entropy": losses.target_entropy(legal, policy.num_actions, entropy_share).mean(),

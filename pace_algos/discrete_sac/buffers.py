@@ -22,6 +22,7 @@ class NStepSamples(NamedTuple):
     discounts: torch.Tensor
     next_observations: PyTorchObs
     luck: torch.Tensor
+    group: int = 1
 
 
 class NStepBuffer(ReplayBuffer):
@@ -42,13 +43,16 @@ class NStepBuffer(ReplayBuffer):
         self.dones[newest] = 1
 
     def sample_returns(
-        self, batch_size: int, n_steps: int, gamma: float, env: VecNormalize | None = None
+        self, batch_size: int, n_steps: int, gamma: float, env: VecNormalize | None = None, group: int = 1
     ) -> NStepSamples:
+        """Each `group` of neighbouring samples is from the same step of as many neighbouring environments."""
         stored = self.size()
         # Where there is a choice, leave out the newest rows, whose returns would be cut short.
         youngest = n_steps - 1 if stored >= 2 * n_steps else 0
-        ages = np.random.randint(youngest, stored, size=batch_size)
-        envs = np.random.randint(self.n_envs, size=batch_size)
+        ages = np.random.randint(youngest, stored, size=batch_size // group).repeat(group)
+        envs = (
+            np.random.randint(self.n_envs // group, size=(batch_size // group, 1)) * group + np.arange(group)
+        ).ravel()
         offsets = np.arange(n_steps)[:, None]
         rows = (self.pos - 1 - ages + offsets) % self.buffer_size
         cells = rows * self.n_envs + envs
@@ -65,6 +69,7 @@ class NStepBuffer(ReplayBuffer):
             discounts=self.to_torch((gamma ** (last_offset + 1) * (1 - terminated)).astype(np.float32), copy=False),
             next_observations=self._tensors(_take(self.next_observations, last), env),
             luck=self.to_torch((weights * self.luck.take(cells)).sum(axis=0), copy=False),
+            group=group,
         )
 
     def _tensors(self, observations: Any, env: VecNormalize | None) -> PyTorchObs:

@@ -10,8 +10,10 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
+from pace_algos.common.bounded_actor import BoundedActor
 from pace_algos.common.masking import masked_log_softmax
 from pace_algos.common.target_network import (
+    HEADS,
     CostHead,
     PackedTargets,
     QuickPredict,
@@ -30,14 +32,20 @@ _TYPICAL_LUCK_SHARE = -0.04
 
 
 class _Network(nn.Module):
-    """One encoder under the actor's head and both critics'."""
+    """One encoder under both critics' heads, and under an open actor's."""
 
     def __init__(
-        self, observation_space: spaces.Space, width: int, histogram: bool, pooled_head: bool, greedy_start: bool
+        self,
+        observation_space: spaces.Space,
+        width: int,
+        histogram: bool,
+        pooled_head: bool,
+        greedy_start: bool,
+        head: str,
     ):
         super().__init__()
         self.encoder = TargetEncoder(observation_space, width, histogram, pooled_head)
-        self.actor = CostHead(width, 1, greedy_start)
+        self.actor: Any = BoundedActor() if head == "bounded" else CostHead(width, 1, greedy_start)
         self.critics = CostHead(width, _CRITICS, greedy_start)
         self.state_head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), zeroed(nn.Linear(width, _CRITICS + 1)))
 
@@ -49,24 +57,29 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
     costs later tasks. The corrections start at 0, so the untrained policy is `Greedy`.
 
     Args:
-        width: The size of the hidden layers.
-        histogram: False hides the histograms.
+        width: The size of the encoder's layers.
+        histogram: Whether the encoder reads the histograms.
         pooled_head: True scores targets from the pooled features alone, as the papers do.
         greedy_start: False leaves the estimates out of the scores, so that they are learned from nothing.
+        head: "bounded" acts through `BoundedActor`, and "open" through an unbounded correction on the encoder, as the
+            two options before it also do. Stored policies of format 1 name no head, so new ones get theirs from
+            `learner_settings`.
     """
 
     learner_defaults: ClassVar[Mapping[str, Any]] = {
-        "learning_rate": LinearSchedule(3e-3, 0.0, 1.0),
+        "learning_rate": LinearSchedule(5e-3, 0.0, 1.0),
         "buffer_size": 100_000,
         "learning_starts": 20_000,
         "batch_size": 1024,
         "transitions_per_update": 1024,
         "tau": 0.05,
-        "gamma": 0.98,
-        "n_steps": 25,
+        "gamma": 0.99,
+        "n_steps": 40,
         "ent_coef": "auto_0.1",
         "target_entropy_share": LinearSchedule(0.6, 0.4, 1.0),
+        "shared_episodes": 8,
     }
+    learner_settings: ClassVar[Mapping[str, Any]] = {"head": "bounded", "histogram": False}
     raw_inputs = ("norm_obs", "norm_reward")
     warms_up_at_random = False
     has_modes = False
@@ -81,6 +94,7 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
         histogram: bool = True,
         pooled_head: bool = False,
         greedy_start: bool = True,
+        head: str = "open",
         **kwargs: Any,
     ):
         super().__init__(observation_space, action_space, **kwargs)
@@ -92,20 +106,31 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
             "pooled_head": checks.flag("pooled_head", pooled_head),
             "greedy_start": checks.flag("greedy_start", greedy_start),
         }
+        is_bounded = checks.choice("head", head, HEADS) == "bounded" and greedy_start and not pooled_head
+        self._settings["head"] = "bounded" if is_bounded else "open"
         self.install(_Network(observation_space, **self._settings), lr_schedule)
 
     def portable_settings(self) -> dict[str, Any]:
         return dict(self._settings)
 
-    def _logits(self, network: _Network, targets: Targets, features: torch.Tensor) -> torch.Tensor:
-        # Only the critics train the encoder. Dividing by the temperature keeps the actor's outputs in units of cost.
-        corrections = network.actor(targets, features.detach())[0]
-        return targets.unpack(network.actor.estimates(targets) + corrections) / -self.log_temperature.exp()
+    def bounded(self) -> tuple[BoundedActor, None] | None:
+        return (self.network.actor, None) if self._settings["head"] == "bounded" else None
+
+    def _logits(
+        self, network: _Network, observations: Any, encoded: tuple[Targets, torch.Tensor] | None = None
+    ) -> torch.Tensor:
+        if self.bounded():
+            costs = network.actor(observations)
+        else:
+            targets, features = encoded or (targets := targets_of(observations), network.encoder(targets)[0])
+            # Only the critics train the encoder.
+            costs = targets.unpack(network.actor.estimates(targets) + network.actor(targets, features.detach())[0])
+        return costs / -self.log_temperature.exp()
 
     def _scores(self, network: Any, observations: Any) -> Scores:
         targets = PackedTargets(observations)
         features, summary = network.encoder(targets)
-        logits = self._logits(network, targets, features)
+        logits = self._logits(network, observations, (targets, features))
         corrections = targets.unpack(network.critics(targets, features))
         # Centred under the policy, corrections are learned only from its random choices. Otherwise they would also
         # absorb whatever the chosen target's features say about the state's value.
@@ -119,10 +144,11 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
         return Scores(logits, q_values, (outputs[_CRITICS] + _TYPICAL_LUCK_SHARE) * scale, (scale + 5) / 7)
 
     def logits(self, observations: Any) -> torch.Tensor:
-        targets = targets_of(observations)
-        return self._logits(self.network, targets, self.network.encoder(targets)[0])
+        return self._logits(self.network, observations)
 
     def scores(self, observations: Any) -> Scores:
+        if self.bounded():
+            self.network.actor.meet(observations)
         return self._scores(self.network, observations)
 
     def target_scores(self, observations: Any) -> Scores:

@@ -63,6 +63,7 @@ class SoftPolicy(PortablePolicy):
         "n_steps": 3,
         "ent_coef": "auto_0.5",
         "target_entropy_share": 0.7,
+        "shared_episodes": 1,
     }
     warms_up_at_random = True
     has_modes = True

@@ -87,14 +87,21 @@ class Arena:
         """This arena or, if its wrappers hide our observations or actions from rules, the simulator beneath them."""
         same = copy.copy(self)
         same.normalizer = None
-        if self.native or (env_id := self.attribute("pace_id")) is None:
+        if self.native or self.attribute("pace_id") is None:
             return same
+        bare = same.bare()
+        return same if spaces_of(bare.env) == spaces_of(self.env) and not self.normalizes_inside() else bare
+
+    def bare(self) -> "Arena":
+        """The id of ours that it is built on, with the same settings and time limit, but no wrapper or subclass."""
+        if self.native:
+            return self
         with self.batch(1) as batch:
             is_simulated = has_method(self.env, "visit")
             keywords, loaded = batch.visit(0, _keywords_and_loaded) if is_simulated else (batch.call(0, "keywords"), {})
-        bare = copy.copy(same)
+        bare, env_id = copy.copy(self), self.attribute("pace_id")
         bare._become(NativeForm(env_id, (keywords or {}) | time_limit_of(self.env, env_id), loaded))
-        return same if spaces_of(bare.env) == spaces_of(self.env) and not self.normalizes_inside() else bare
+        return bare
 
     def is_like(self, other: "Arena") -> bool:
         """Whether both play the same environment."""

@@ -10,12 +10,19 @@ from pace_algos.evaluation.report import Report
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `train` runs a learner. Ours need no `hyperparameters`, since what is tuned is their default."""
+    """How `train` runs a learner. Ours need no `hyperparameters`, since what is tuned is their default.
+
+    Attributes:
+        settings: For the training episodes of one of our ids, where the user gave none.
+        start: Gives a new model its first weights.
+    """
 
     policy: str
     steps: int
     n_envs: int
     hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    start: Callable[[Any], None] | None = None
 
 
 class Scorer(Protocol):

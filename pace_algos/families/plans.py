@@ -18,6 +18,7 @@ from pace_envs.simulator import MAX_ENVS
 
 LEARNERS = {
     "discrete-sac": "pace_algos.discrete_sac:DiscreteSAC",
+    "policy-search": "pace_algos.search:PolicySearch",
     **learner_paths(),
     "sac": "stable_baselines3:SAC",
     "ppo": "stable_baselines3:PPO",
@@ -65,4 +66,6 @@ def plan_run(
         fingerprint=None if name in ENV_IDS else fingerprint(source, env_kwargs),
         is_default=(name in ENV_IDS or is_gymnasiums(source))
         and not (env_kwargs or hyperparameters or steps or n_envs),
+        settings=recipe.settings if name in ENV_IDS else {},
+        start=recipe.start,
     )

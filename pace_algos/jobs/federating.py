@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pace_algos.common.files import locked, short_digest
+from pace_algos.common.files import locked, read_json, short_digest
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.families.federated.job import Job, job_and_method
 from pace_algos.families.federated.report import run_report
-from pace_algos.federated.folder import without_folders
+from pace_algos.federated.folder import PLAN_FILE, without_folders
 from pace_algos.federated.in_process import train_federated
 from pace_algos.federated.method import Method
 from pace_envs import checks
@@ -69,6 +69,8 @@ def federate(
         method: By default FedAvg, on images with server momentum and 4-bit uploads.
         options: Fields of `Method`, and of `OffloadJob` or `ImageJob`.
     """
+    if job == "offload" and out is not None and Path(out, PLAN_FILE).exists():
+        options = {"head": read_json(Path(out, PLAN_FILE)).get("head", "open"), **options}
     chosen, method = job_and_method(job, method, options)
     rounds = chosen.default_rounds if rounds is None else rounds
     seed = checks.integer("seed", seed, 0, 2**32 - 1)

@@ -19,7 +19,7 @@ from pace_algos.runs.migrations import read_format_1_checkpoint
 
 _REPLAY_BYTES = 2**24
 # These belong to the present call, or to episodes that a resumed run abandons.
-_NOT_KEPT = {"tensorboard_log", "verbose", "policy_kwargs", "_last_obs", "_last_original_obs", "_last_episode_starts"}
+_NOT_KEPT = {"tensorboard_log", "verbose", "_last_obs", "_last_original_obs", "_last_episode_starts"}
 
 
 class _NotData(Exception):

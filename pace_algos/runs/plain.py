@@ -68,7 +68,7 @@ def plain(value: Any, name: str = "") -> Any:
     if isinstance(value, types.FunctionType):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         captured += [value.__globals__.get(name) for name in value.__code__.co_names]
-        constants = [*value.__code__.co_consts, *captured, *(value.__defaults__ or ())]
+        constants = [value.__code__.co_code.hex(), *value.__code__.co_consts, *captured, *(value.__defaults__ or ())]
         return {STANDS_FOR: value.__qualname__, "with": _digest_of_data(constants)}
     if isinstance(value, type):
         return {STANDS_FOR: value.__qualname__}

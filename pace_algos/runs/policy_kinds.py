@@ -21,6 +21,10 @@ _CLASSES = {
     "constrained/mlp": "pace_algos.constrained.policies:MlpPolicy",
     "constrained/multi-input": "pace_algos.constrained.policies:MultiInputPolicy",
     "constrained/offload": "pace_algos.constrained.offload_policy:OffloadPolicy",
+    "ppo/offload": "pace_algos.policies:PPOOffloadPolicy",
+    "maskable-ppo/offload": "pace_algos.policies:MaskablePPOOffloadPolicy",
+    "dqn/offload": "pace_algos.policies:DQNOffloadPolicy",
+    "policy-search/offload": "pace_algos.search.policy:OffloadPolicy",
     **{
         f"{algorithm}/{name}": f"{module}:{alias}Policy"
         for algorithm, module in {

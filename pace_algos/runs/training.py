@@ -4,13 +4,14 @@ import inspect
 import os
 import re
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.utils import LinearSchedule, configure_logger
 
 from pace_algos.common.envs import EnvMaker, name_of
@@ -33,6 +34,7 @@ class Plan:
     Attributes:
         fingerprint: Of an environment that is not one of our ids.
         is_default: Whether only the id, the algorithm and the seed were chosen.
+        settings, start: The recipe's.
     """
 
     env: EnvMaker
@@ -46,6 +48,8 @@ class Plan:
     n_envs: int
     fingerprint: str | None
     is_default: bool
+    settings: Mapping[str, Any]
+    start: Callable[[Any], None] | None
 
     def _arguments(self) -> dict[str, Any]:
         names = ("env_kwargs", "algorithm", "hyperparameters", "seed", "steps", "n_envs")
@@ -100,7 +104,8 @@ def carry_out(
         logger = configure_logger(model.verbose, model.tensorboard_log, plan.algorithm, not model.num_timesteps)
         logger.output_formats.append(recorder)
         model.set_logger(logger)
-        callbacks = [recorder, *(callback if isinstance(callback, list) else [callback] if callback else [])]
+        given = callback if isinstance(callback, list) else [callback] if callback else []
+        callbacks = [recorder, *(one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given)]
         with using_threads(getattr(model, "torch_threads", 1)):
             remaining = max(plan.steps - model.num_timesteps, 0)
             model.learn(remaining, callback=callbacks, reset_num_timesteps=False, progress_bar=progress_bar)
@@ -161,7 +166,7 @@ def _new_model(plan: Plan) -> BaseAlgorithm:
     if isinstance(given := hyperparameters.get("policy_kwargs"), dict):
         hyperparameters["policy_kwargs"] = dict(given)  # SB3 writes into it.
     checks.known_names(hyperparameters, sorted(_parameters(plan.learner)), "hyperparameter")
-    venv = make_vec_env(plan.env, plan.n_envs, env_kwargs=plan.env_kwargs)
+    venv = make_vec_env(plan.env, plan.n_envs, env_kwargs={**plan.settings, **plan.env_kwargs})
     try:
         model = plan.learner(env=venv, seed=plan.seed, **hyperparameters)
     except (AssertionError, NotImplementedError, TypeError) as error:
@@ -169,4 +174,6 @@ def _new_model(plan: Plan) -> BaseAlgorithm:
             f"{plan.algorithm} refused this environment or the hyperparameters {plan.hyperparameters}: {error}"
         ) from error
     venv.seed(training_seed(plan.seed))
+    if plan.start and "policy_kwargs" not in plan.hyperparameters:
+        plan.start(model)
     return model

@@ -1,5 +1,6 @@
 """Federated offloading beside central training and each site's own policy."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,17 @@ class _Pooled(VecEnvWrapper):
         super().__init__(sites[0])
         self.sites, self.num_envs = sites, sum(site.num_envs for site in sites)
 
-    def seed(self, seed: int | None = None) -> list[int | None]:
-        assert seed is not None
-        return [one for index, site in enumerate(self.sites) for one in site.seed(seed + index * site.num_envs)]
+    @property
+    def unwrapped(self) -> VecEnv:
+        return self
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        return VecEnv.seed(self, seed)
 
     def reset(self) -> VecEnvObs:
+        for index, site in enumerate(self.sites):
+            site._seeds = self._seeds[index * site.num_envs :][: site.num_envs]
+        self._reset_seeds()
         return _joined([site.reset() for site in self.sites])
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -50,8 +57,8 @@ def _joined(observations: Any) -> dict[str, np.ndarray]:
 
 
 def train_centrally(steps: int, seed: int, sites: Sites) -> DiscreteSAC:
-    """`DiscreteSAC` with its defaults, on equally many transitions from each site."""
-    batches = [make_vec_env(MO_ID, SAC.n_envs // len(sites), **settings) for settings in sites.values()]
+    """`DiscreteSAC` with its defaults, on equally many transitions from each site, in whole groups of environments."""
+    batches = [make_vec_env(MO_ID, SAC.n_envs // len(sites) // 8 * 8, **settings) for settings in sites.values()]
     return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
 
 

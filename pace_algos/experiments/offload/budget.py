@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pace_algos.families.offload import SAC, UNDER_A_LIMIT
+from pace_algos.families.offload import SAC, SEARCH, UNDER_A_LIMIT
 from pace_algos.families.offload.scorer import STANDARD_WEIGHTS
 
 
@@ -17,11 +17,12 @@ class Budget:
     curve_episodes: int = 40
     sac_steps: int = SAC.steps
     steps_per_preference: int = SAC.steps // 2
+    search_steps: int = SEARCH.steps
     ppo_steps: int = 6_000_000
     constrained_steps: int = UNDER_A_LIMIT.steps
     bandit_steps: int = 100_000
     table_steps: int = 1_000_000
-    price_evaluations: int = 80
+    price_tasks: int = 60_000_000
     mix_steps: int = 20
     annealing_moves: int = 10_000
     long_annealing_moves: int = 200_000
@@ -37,11 +38,12 @@ QUICK = Budget(
     curve_episodes=2,
     sac_steps=1024,
     steps_per_preference=1024,
+    search_steps=1024,
     ppo_steps=512,
     constrained_steps=512,
     bandit_steps=256,
     table_steps=256,
-    price_evaluations=6,
+    price_tasks=1000,
     mix_steps=1,
     annealing_moves=100,
     long_annealing_moves=300,

@@ -25,7 +25,7 @@ _PLOTTED = (
     MULTI,
     "Priced greedy",
     "Greedy",
-    "MaskablePPO",
+    "MaskablePPO, per target",
     "Pareto Q-learning",
     "Best random mix",
     "Shortest queue",
@@ -179,6 +179,7 @@ def _report(parts: Parts, budget: Budget) -> Report:
     online = {
         SHIPPED: shipped,
         **runs,
+        **parts["search"],
         MULTI: _one_per_preference(list(parts["preference"].values()), greedy),
         **dict(others),
     }
@@ -193,7 +194,7 @@ def _report(parts: Parts, budget: Budget) -> Report:
     all_tables = [
         _method_table(f"Online methods: {setting}; 95% intervals", only(*online), results[SHIPPED]),
         _method_table(f"Methods that see future arrivals, on the first {few} episodes", hindsight, hindsight[SHIPPED]),
-        _by_weight_table(only(SHIPPED, MULTI, "Priced greedy")),
+        _by_weight_table(only(SHIPPED, next(iter(runs)), MULTI, "Priced greedy")),
         _against_multi_policy({name: online[name]["cpu_seconds"] for name in (*runs, MULTI)}, results),
         _method_table("Ablations", only(*runs, *ablations), results[SHIPPED]),
         _transfer_table(parts["shipped on"]),

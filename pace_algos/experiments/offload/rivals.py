@@ -18,8 +18,10 @@ from pace_algos.common.files import read_json, write_json
 from pace_algos.common.vec_env import make_vec_env
 from pace_algos.evaluation.arena import Arena
 from pace_algos.experiments.offload.budget import Budget
-from pace_algos.families.offload.episodes import MO_ID, Episodes, Trial, play_weights
+from pace_algos.families.offload.episodes import MO_ID, Episodes, play_weights
 from pace_algos.families.offload.scorer import OffloadScorer
+from pace_algos.families.offload.tuning import Trial
+from pace_algos.policies import MaskablePPOOffloadPolicy
 from pace_algos.seeds import TUNING_SEED, evaluation_seed, training_seed
 from pace_envs import checks
 
@@ -84,7 +86,7 @@ class Rivals:
     def __init__(self, budget: Budget, seed: int, run_seed: int, folder: Path):
         self.budget, self.seed, self.run_seed, self.folder = budget, seed, run_seed, folder
         self.arena, self.scorer = Arena(MO_ID, STANDARD), tuning_scorer(budget)
-        self.trial = Trial(self.arena, budget.tuning_episodes)
+        self.trial = Trial(self.arena)
         self.notes: dict[str, Any] = {}
 
     def _best(self, candidates: list[Any], played_with: Callable[[Any], Episodes]) -> Any:
@@ -92,12 +94,12 @@ class Rivals:
         return min(self.notes["tuning"], key=lambda entry: entry[1])[0]
 
     def priced_greedy(self) -> PricedGreedy:
-        tuned = PricedGreedy.tuned(self.trial, self.budget.weights, self.budget.price_evaluations)
+        tuned = PricedGreedy.tuned(self.trial, self.budget.weights, self.budget.price_tasks, rounds=16)
         self.notes["tuning"] = tuned.prices
         return tuned
 
     def random_mix(self) -> RandomMix:
-        return RandomMix.tuned(self.trial, self.budget.weights, self.budget.mix_steps)
+        return RandomMix.tuned(self.trial, self.budget.weights, self.budget.tuning_episodes, self.budget.mix_steps)
 
     def linucb(self) -> LinUCB:
         def learned(exploration: float) -> LinUCB:
@@ -116,12 +118,12 @@ class Rivals:
         grid = [[gamma, exploration] for gamma in (0.0, 0.5, 0.8, 0.9) for exploration in (0.1, 0.3)]
         return learned(self._best(grid, lambda settings: self.scorer.play(learned(settings))), share=4)
 
-    def maskable_ppo(self) -> MaskablePPO:
+    def maskable_ppo(self, is_per_target: bool) -> MaskablePPO:
         def learned(settings: dict[str, float], steps: int, callback: BaseCallback | None = None) -> MaskablePPO:
             venv = make_vec_env(MO_ID, min(256, steps // 8), **STANDARD)
             n_steps = min(32, max(steps // venv.num_envs, 2))
             model = MaskablePPO(
-                "MultiInputPolicy",
+                MaskablePPOOffloadPolicy if is_per_target else "MultiInputPolicy",
                 venv,
                 LinearSchedule(settings["learning_rate"], 0.0, 1.0),
                 n_steps=n_steps,
@@ -129,18 +131,18 @@ class Rivals:
                 n_epochs=3,
                 gamma=settings["gamma"],
                 gae_lambda=settings["gae_lambda"],
-                policy_kwargs={"net_arch": [128, 128], "activation_fn": torch.nn.ReLU},
+                policy_kwargs={} if is_per_target else {"net_arch": [128, 128], "activation_fn": torch.nn.ReLU},
                 seed=self.run_seed,
                 device="cpu",
             )
             venv.seed(training_seed(self.run_seed))
             return model.learn(steps, callback)
 
-        steps = self.budget.ppo_steps
+        steps = self.budget.sac_steps if is_per_target else self.budget.ppo_steps
         grid = [
             {"learning_rate": rate, "gamma": gamma, "gae_lambda": smoothing}
             for rate in (1e-3, 3e-3)
-            for gamma, smoothing in ((0.5, 0.5), (0.9, 0.7))
+            for gamma, smoothing in ((0.5, 0.5), (0.9, 0.7), (0.98, 0.9))
         ]
         best = self._best(grid, lambda settings: self.scorer.play(learned(settings, steps // 10)))
         start, curve = time.process_time(), Curve(self.scorer, steps, self.folder / "curve.json")

@@ -8,7 +8,7 @@ from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.returns import MODES, evaluate_cost
 from pace_algos.experiments.offload.budget import QUICK, Budget
 from pace_algos.experiments.offload.rivals import STANDARD, Curve, Rivals, tuning_scorer
-from pace_algos.families.offload import BY_PREFERENCE
+from pace_algos.families.offload import simple_rules
 from pace_algos.families.offload.episodes import CONSTRAINED_ID, MO_ID
 from pace_algos.families.offload.scorer import OffloadScorer
 from pace_algos.families.offload.scores import OffloadResult
@@ -26,21 +26,26 @@ SPECIALISED: dict[str, dict[str, Any]] = {
     "Edges up to 25% slower": {"num_edges": 6, "edge_freq": (0.75 * 1.75e9, 1.75e9)},
     "Edges up to 25% faster": {"num_edges": 6, "edge_freq": (2.25e9, 1.25 * 2.25e9)},
 }
-_ABLATIONS = {
-    POOLED: {"pooled_head": True, "greedy_start": False},
-    "No greedy start": {"greedy_start": False},
-    "No histogram": {"histogram": False},
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    POOLED: {"policy_kwargs": {"pooled_head": True, "greedy_start": False, "histogram": True}},
+    "Open head, no greedy start": {"policy_kwargs": {"head": "open", "greedy_start": False}},
+    "Open head, with the histogram": {"policy_kwargs": {"head": "open", "histogram": True}},
+    "Open head": {"policy_kwargs": {"head": "open"}},
+    "No shared episodes": {"shared_episodes": 1},
 }
 # Each case is its settings and its number of episodes.
 OTHER_CASES: dict[str, tuple[dict[str, Any], int]] = {
-    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (2, 6, 9, 10)},
+    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (1, 2, 6, 10)},
     **{
         f"{count} servers, 1,000 tasks": ({"num_edges": count, "max_edges": count, "num_tasks": 1000}, 30)
         for count in (20, 50)
     },
-    **{f"Load {load}": ({"num_edges": 6, "load": load}, 500) for load in (0.3, 0.5, 0.8, 1.1, 1.6)},
-    "Bursts (burstiness 4)": ({"num_edges": 6, "burstiness": 4}, 500),
-    **{f"10,000 tasks, load {load}": ({"num_edges": 6, "num_tasks": 10_000, "load": load}, 5) for load in (1.0, 1.1)},
+    **{f"Load {load}": ({"num_edges": 6, "load": load}, 500) for load in (0.1, 0.3, 0.5, 0.8, 1.6, 4, 32)},
+    **{f"Burstiness {value}": ({"num_edges": 6, "burstiness": value}, 500) for value in (4, 13)},
+    **{f"10,000 tasks, load {load}": ({"num_edges": 6, "num_tasks": 10_000, "load": load}, 5) for load in (1, 1.1, 4)},
+    "100,000 tasks": ({"num_edges": 6, "num_tasks": 100_000}, 2),
+    "Devices of 1 MHz": ({"num_edges": 6, "local_freq": 1e6}, 500),
+    **{f"Links of {rate:g} Mbit/s": ({"num_edges": 6, "uplink_rate": 1e6 * rate}, 500) for rate in (0.1, 1, 3, 10)},
     "FIFO": ({"num_edges": 6, "discipline": "fifo"}, 500),
 }
 _OFF_GRID_WEIGHTS = (0.01, 0.025, 0.075, 0.15, 0.35, 0.65, 0.95)
@@ -72,7 +77,7 @@ def _under_budget(policy: Any, budget: Budget, seed: int) -> dict[str, Any]:
 def _learned(folder: Path, budget: Budget, seed: int, group: str, run: dict[str, Any]) -> dict[str, Any]:
     """A run that is `pace train`'s default but for `run`, and its scores where its group needs them."""
     env_id = CONSTRAINED_ID if group == "constrained" else MO_ID
-    if budget == QUICK and env_id == MO_ID:
+    if budget == QUICK and group not in ("constrained", "search"):
         run = {**run, "hyperparameters": {**run.get("hyperparameters", {}), "learning_starts": 0}}
     curve = (
         Curve(tuning_scorer(budget), run["steps"], folder / "curve.json") if group in ("default", "ablation") else None
@@ -83,6 +88,8 @@ def _learned(folder: Path, budget: Budget, seed: int, group: str, run: dict[str,
         return found | _under_budget(policy, budget, seed)
     if group == "specialist":
         return found | _kept(_scorer(budget, seed, run["env_kwargs"])(policy))
+    if group == "search":
+        return found | _kept(_scorer(budget, seed)(policy))
     if curve is None:
         return found | _kept(_scorer(budget, seed, weights=[run["env_kwargs"]["preference"]])(policy))
     scorer = _scorer(budget, seed)
@@ -102,7 +109,7 @@ def _rival(folder: Path, budget: Budget, seed: int, method: str, arguments: list
 
 def _rules(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
     scorer = _scorer(budget, seed)
-    return {name: _kept(scorer(rule)) for name, rule in BY_PREFERENCE.baselines(scorer.arena, seed).items()}
+    return {name: _kept(scorer(rule)) for name, rule in simple_rules(scorer.arena, seed).items()}
 
 
 def _shipped(_: Path, budget: Budget, seed: int, **case: Any) -> dict[str, Any]:
@@ -120,7 +127,8 @@ def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str
     runs: dict[str, dict[str, dict[str, Any]]] = {
         "constrained": {f"PCPO, seed {one}": {"seed": one, "steps": budget.constrained_steps} for one in run_seeds},
         "default": {f"Discrete-SAC, seed {one}": {"seed": one} for one in run_seeds},
-        "ablation": {name: {"hyperparameters": {"policy_kwargs": change}} for name, change in _ABLATIONS.items()},
+        "search": {f"Policy search, seed {run_seeds[0]}": {"algorithm": "policy-search", "steps": budget.search_steps}},
+        "ablation": {name: {"hyperparameters": change} for name, change in _ABLATIONS.items()},
         "specialist": {name: {"env_kwargs": settings} for name, settings in SPECIALISED.items()},
         "preference": {
             f"Preference {weight}": {"steps": budget.steps_per_preference, "env_kwargs": {"preference": weight}}
@@ -137,7 +145,8 @@ def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str
     usual = {"seed": run_seeds[0], "steps": budget.sac_steps}
     return {
         "tuned": {
-            "MaskablePPO": rival("maskable_ppo"),
+            "MaskablePPO, MLP": rival("maskable_ppo", False),
+            "MaskablePPO, per target": rival("maskable_ppo", True),
             "Priced greedy": rival("priced_greedy"),
             "LinUCB": rival("linucb"),
             "Pareto Q-learning": rival("pareto_q"),

@@ -83,6 +83,7 @@ class SiteTrainer(Trainer):
             train_freq=self.episode_steps,
             gradient_steps=0,
             torch_threads=None,
+            policy_kwargs=job.policy_kwargs,
             device=job.device,
         )
         self.sac.set_logger(Logger(None, []))
@@ -159,6 +160,7 @@ class OffloadJob:
         round_steps: Transitions that a site collects in a round.
         local_steps: Its gradient steps in a round.
         learning_rate: Where the rate starts. It falls to 0 over the rounds.
+        head: As in `OffloadPolicy`.
     """
 
     sites: Any = None
@@ -169,6 +171,7 @@ class OffloadJob:
     learning_rate: float = 3e-3
     score_every: int = 5
     device: str = "cpu"
+    head: str = "bounded"
 
     quality: ClassVar[str] = "Cost ratio to Greedy"
     default_method: ClassVar[Method] = Method("fedavg")
@@ -207,13 +210,23 @@ class OffloadJob:
                     del site[name]
         return merged
 
+    @property
+    def policy_kwargs(self) -> dict[str, Any]:
+        return {"head": "open", "histogram": True} if self.head == "open" else {"head": self.head}
+
     def plan(self) -> dict[str, Any]:
-        options = {key: value for key, value in vars(self).items() if key not in ("device", "sites")}
+        """One that names no head has the open one, as in format 1."""
+        left_out = ("device", "sites", "head" if self.head == "open" else "")
+        options = {key: value for key, value in vars(self).items() if key not in left_out}
         return options | {"env_kwargs": _identity(self.env_kwargs)}
 
     def model(self, seed: int) -> SharedPolicy:
         shape = {key: value for key, value in self.env_kwargs.items() if key in _SAME_EVERYWHERE}
-        return SharedPolicy(DiscreteSAC("OffloadPolicy", make_vec_env(MO_ID, **shape), seed=seed, device="cpu").policy)
+        return SharedPolicy(
+            DiscreteSAC(
+                "OffloadPolicy", make_vec_env(MO_ID, **shape), seed=seed, policy_kwargs=self.policy_kwargs
+            ).policy
+        )
 
     def trainer(self, index: int, seed: int) -> SiteTrainer:
         name, settings = list(self.site_settings.items())[index]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pace_algos.baselines.offload import Greedy, RandomLegal, ShortestQueue, SingleTier
+from pace_algos.baselines import Greedy, PricedGreedy, RandomLegal, ShortestQueue, SingleTier
 from pace_algos.common.envs import attribute, layers, spaces_of
 from pace_algos.constrained import learner_paths
 from pace_algos.evaluation.arena import Arena
@@ -11,12 +11,14 @@ from pace_algos.evaluation.returns import MODES, ReturnScorer
 from pace_algos.families import general
 from pace_algos.families.family import Family, Recipe
 from pace_algos.families.offload.episodes import MO_ID, settings_of, whole_workload
-from pace_algos.families.offload.scorer import OffloadScorer, default_episodes, with_dict_spaces
+from pace_algos.families.offload.scorer import STANDARD_WEIGHTS, OffloadScorer, default_episodes, with_dict_spaces
+from pace_algos.families.offload.tuning import QUICK_TASKS, Trial, within_budget
 from pace_algos.runs.shipped import load_pretrained
 from pace_envs.offload.observation import TIERS
 
 STANDARD_SERVERS = 6
 SAC = Recipe("OffloadPolicy", 2_000_000, 512)
+SEARCH = Recipe("OffloadPolicy", 40_000_000, 256)
 UNDER_A_LIMIT = Recipe("OffloadPolicy", 3_000_000, 128)
 
 
@@ -27,23 +29,48 @@ def _standard_settings(settings: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _as_shipped(model: Any) -> None:
+    model.policy.load_state_dict(load_pretrained(MO_ID).state_dict())
+
+
+def _for_a_workload() -> dict[str, Recipe]:
+    """A log's queues build up over far more than 100 tasks. Such long episodes leave a search few updates."""
+    long = {"num_tasks": 1000}
+    return {
+        "discrete-sac": replace(SAC, settings=long),
+        "policy-search": replace(SEARCH, n_envs=128, settings=long, start=_as_shipped),
+    }
+
+
 def _recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
     """The per-target network, unless wrappers have changed the spaces that it reads."""
     if spaces_of(env) != spaces_of(list(layers(env))[-1]):
         return general.recipes(env, has_limit)
     is_constrained = has_limit or attribute(env, "deadline") is not None
-    return (dict.fromkeys(learner_paths(), UNDER_A_LIMIT) if is_constrained else {}) | {"discrete-sac": SAC}
+    unlimited = {"discrete-sac": SAC, "policy-search": SEARCH}
+    if is_constrained:
+        return dict.fromkeys(learner_paths(), UNDER_A_LIMIT) | unlimited
+    return unlimited if settings_of(Arena(env)).workload is None else _for_a_workload()
 
 
-def _baselines(arena: Arena, seed: int) -> dict[str, Any]:
+def priced_greedy(arena: Arena) -> PricedGreedy:
+    """The strongest rule, tuned for this site."""
+    pinned = arena.bare().settings.get("preference")
+    return PricedGreedy.tuned(Trial(arena), STANDARD_WEIGHTS if pinned is None else [pinned], QUICK_TASKS)
+
+
+def simple_rules(arena: Arena, seed: int) -> dict[str, Any]:
     env = with_dict_spaces(arena)
-    single_tiers = {f"Only {tier}": SingleTier(env, tier) for tier in TIERS}
-    return {
-        "Greedy": Greedy(env),
-        "Shortest queue": ShortestQueue(env),
-        "Random": RandomLegal(env, seed),
-        **single_tiers,
-    }
+    rules = {"Greedy": Greedy(env), "Shortest queue": ShortestQueue(env), "Random": RandomLegal(env, seed)}
+    return rules | {f"Only {tier}": SingleTier(env, tier) for tier in TIERS}
+
+
+def _budget_rules(arena: Arena, seed: int) -> dict[str, Any]:
+    priced = priced_greedy(arena)
+    if arena.attribute("deadline") is None and arena.cost_limit is not None:
+        priced = within_budget(Trial(arena), priced, arena.cost_limit / arena.attribute("episode_tasks"))
+    plain = {f"Greedy, w = {weight}": Greedy(arena.env, weight) for weight in (0.1, 0.3, 0.4, 1.0)}
+    return {f"Priced greedy, w = {1 if priced.preference is None else priced.preference:g}": priced, **plain}
 
 
 def _budget_scorer(arena: Arena, episodes: int | None, seed: int, cost_limit: float | None = None) -> ReturnScorer:
@@ -55,7 +82,7 @@ def _budget_scorer(arena: Arena, episodes: int | None, seed: int, cost_limit: fl
 BY_PREFERENCE = Family(
     _recipes,
     OffloadScorer,
-    _baselines,
+    lambda arena, seed: {"Priced greedy": priced_greedy(arena), **simple_rules(arena, seed)},
     shipped=lambda arena: {"Shipped policy": load_pretrained(with_dict_spaces(arena))},
     prepare=whole_workload,
     standard_settings=_standard_settings,
@@ -69,7 +96,7 @@ VECTOR_REWARD = replace(
 CONSTRAINED = replace(
     BY_PREFERENCE,
     scorer=_budget_scorer,
-    baselines=lambda arena, _: {f"Greedy, w = {weight}": Greedy(arena.env, weight) for weight in (0.1, 0.3, 0.4, 1.0)},
+    baselines=_budget_rules,
     shipped=lambda arena: {"Shipped PCPO": load_pretrained(arena.env)},
     modes=tuple(MODES),
 )

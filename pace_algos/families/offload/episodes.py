@@ -9,7 +9,6 @@ import pandas as pd
 
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.episodes import EpisodeMeter, play
-from pace_algos.seeds import TUNING_SEED
 from pace_envs import checks
 from pace_envs.offload import OffloadSettings
 from pace_envs.offload.observation import FIRST_EDGE, TIERS
@@ -181,15 +180,3 @@ def play_weights(
     return Episodes.from_table(
         play(policy, arena, episodes, seed, deterministic=deterministic, **options), len(weights)
     )
-
-
-class Trial:
-    """A fixed set of tuning episodes, on which candidates can be tried."""
-
-    def __init__(self, arena: Arena, episodes: int):
-        self.arena, self.episodes, self.env = arena, episodes, arena.env
-
-    def outcome(self, policy: Any, weight: float = 0.5) -> np.ndarray:
-        """Mean latency and energy per task, in T0 and E0."""
-        played = play_weights(policy, self.arena, [weight], self.episodes, TUNING_SEED)
-        return np.array([played.latency.mean(), played.energy.mean()])

@@ -11,7 +11,7 @@ from pace_algos.baselines.offload_learned import LinUCB, ParetoQ
 from pace_algos.baselines.offload_tuned import PricedGreedy, RandomMix
 from pace_algos.evaluation.arena import Arena
 from pace_algos.experiments.offload.rivals import play_in_hindsight
-from pace_algos.families.offload.episodes import Trial
+from pace_algos.families.offload.tuning import Trial
 from pace_algos.seeds import evaluation_seed
 from pace_envs.offload import task_records
 
@@ -55,7 +55,7 @@ def test_prices_move_a_task_once_they_outweigh_the_gap():
 
 
 def test_tuned_prices_beat_greedy_on_other_episodes():
-    policy = PricedGreedy.tuned(Trial(Arena(MO, {"num_edges": 6}), 50), [0.5], evaluations=25)
+    policy = PricedGreedy.tuned(Trial(Arena(MO, {"num_edges": 6})), [0.5], 100_000)
     assert evaluate(policy, MO, episodes=100, weights=[0.5], env_kwargs={"num_edges": 6}).cost_ratio.mean < 0.96
 
 
@@ -77,7 +77,7 @@ def test_uniform_actions_match_the_reference_values():
     [
         lambda envs: LinUCB(envs).learn(envs, 3000),
         lambda envs: ParetoQ(envs, [0.0, 0.5, 1.0], gamma=0.3).learn(envs, 40_000),
-        lambda envs: RandomMix.tuned(Trial(Arena(MO, IDLE_SITE), 5), [0.0, 0.5, 1.0], steps=2),
+        lambda envs: RandomMix.tuned(Trial(Arena(MO, IDLE_SITE)), [0.0, 0.5, 1.0], 5, steps=2),
     ],
 )
 def test_learners_find_the_best_tier_of_an_idle_site(make):

@@ -65,7 +65,7 @@ def test_evaluate_replays_a_whole_workload_in_seconds_and_joules(pace, tmp_path)
 def test_reproduce_offload_resumes_to_the_same_results(pace, tmp_path):
     first = json.loads(pace("reproduce", "offload", "--quick", "--out", "out", "--json"))
     assert first["results"]["Greedy"]["cost_ratio"]["mean"] == 1
-    assert {"LinUCB", "Priced greedy", "Multi-policy Discrete-SAC", "No histogram"} <= set(first["results"])
+    assert {"LinUCB", "Priced greedy", "Multi-policy Discrete-SAC", "Open head"} <= set(first["results"])
     assert len(list((tmp_path / "out").glob("*.png"))) == 3
     (tmp_path / "out/linucb/scores.json").unlink()
     assert json.loads(pace("reproduce", "offload", "--quick", "--out", "out", "--json")) == first

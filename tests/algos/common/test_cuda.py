@@ -47,6 +47,11 @@ def test_a_constrained_learner_offloads_within_its_masks(name, tmp_path):
     assert_moves_to_the_cpu_and_resumes(model, tmp_path)
 
 
+def test_policy_search_offloads_within_its_masks(tmp_path):
+    model = pace_algos.PolicySearch("OffloadPolicy", make_vec_env(MO, 16, strict=True), seed=0, device="cuda")
+    assert_moves_to_the_cpu_and_resumes(model.learn(6400), tmp_path)
+
+
 def test_discrete_sac_learns_the_best_legal_action(tmp_path):
     env = env_util.make_vec_env(lambda: MaskInObservation(MaskedBandit()), 8)
     model = DiscreteSAC("MultiInputPolicy", env, gamma=0.5, seed=0, device="cuda").learn(8000)

@@ -25,6 +25,21 @@ def test_soft_value_by_hand():
     assert value.item() == pytest.approx(0.25 * 1 + 0.75 * 4 + 0.5 * entropy)
 
 
+def test_an_error_that_a_group_shares_counts_a_fifth():
+    errors = torch.tensor([[6.0, 4.0, 1.0, -1.0]])
+    assert losses.critic_loss(errors, 1.0, 1).item() == pytest.approx((36 + 16 + 1 + 1) / 4)
+    # The first pair shares 5, of which 1 is left. The second shares nothing.
+    assert losses.critic_loss(errors, 1.0, 2).item() == pytest.approx((4 + 0 + 1 + 1) / 4)
+
+
+def test_a_sampled_group_faces_the_same_task_in_every_episode():
+    model = DiscreteSAC("OffloadPolicy", make_vec_env(MO, 12, num_tasks=5), shared_episodes=4, seed=0).learn(600)
+    samples = model.replay_buffer.sample_returns(400, 1, 0.9, group=4)
+    sizes = samples.observations["observation"][:, 0].view(-1, 4)
+    assert (sizes == sizes[:, :1]).all()
+    assert len(sizes.unique()) > 50
+
+
 def test_the_target_entropy_follows_each_states_legal_actions():
     legal = torch.tensor([[1, 1, 1, 1], [1, 0, 0, 1], [0, 1, 0, 0]], dtype=torch.bool)
     assert losses.target_entropy(legal, 4, 0.5).tolist() == pytest.approx([math.log(2), math.log(2) / 2, 0])

@@ -76,7 +76,7 @@ def test_any_kind_of_policy_enters_the_same_table():
     assert [scores[name]["cost_ratio"].mean for name in ("function", "object")] == pytest.approx([1, 1])
     assert scores["$[b]cheat"]["invalid_actions"] == 11 * 3 * 10
     assert report.tables[0].rows[2][-1] == "330"
-    assert [row[0] for row in report.tables[0].rows[:4]] == [*policies, "Greedy"]
+    assert [row[0] for row in report.tables[0].rows[:5]] == [*policies, "Priced greedy", "Greedy"]
 
 
 def test_vector_reward_policies_get_the_preference_as_an_argument():

@@ -109,7 +109,7 @@ def test_offloading_resumes_exactly_and_feels_the_proximal_term(tmp_path):
 def test_central_training_sees_every_site_with_its_own_episodes():
     buffer = train_centrally(512, 0, {"a": {"num_edges": 1}, "b": {"num_edges": 7}}).replay_buffer
     assert buffer.observations["action_mask"][0].sum(axis=1).tolist() == [3] * 256 + [9] * 256
-    assert len(np.unique(buffer.observations["context"][0, :, 0])) == 512
+    assert len(np.unique(buffer.observations["context"][0, :, 0])) == 512 // 8
 
 
 @pytest.mark.parametrize(("job", "write"), [("fashion-mnist", write_idx), ("cifar-10", write_cifar)])

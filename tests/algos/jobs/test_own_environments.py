@@ -363,3 +363,25 @@ def test_a_run_without_a_limit_of_its_own_is_judged_by_that_of_its_settings(pace
     pace("train", CONSTRAINED, "--algo=discrete-sac", "--out=run", *site, *quick, *SHORT[:4], "--episodes=1")
     found = json.loads(pace("evaluate", CONSTRAINED, "--policy=run", "--episodes=1", "--json"))["policies"]
     assert found["run"]["deterministic"]["cost_limit"] == 3
+
+
+def test_a_schedule_counts_by_its_operators_and_a_callback_may_be_a_function(tmp_path):
+    def run(schedule):
+        options = {"learning_rate": schedule, "learning_starts": 8}
+        train("CartPole-v1", steps=32, n_envs=1, out=tmp_path, hyperparameters=options, callback=count)
+
+    def count(*_):
+        calls.append(1)
+        return True
+
+    calls = []
+    run(lambda left: left * 1e-3)
+    assert len(calls) == 32
+    with pytest.raises(FileExistsError):
+        run(lambda left: left + 1e-3)
+
+
+def test_a_policy_that_scales_its_actions_is_refused_for_other_bounds(tmp_path):
+    save_policy(SAC("MlpPolicy", "Pendulum-v1"), tmp_path)
+    with pytest.raises(ValueError, match="scales its actions"):
+        load_policy(tmp_path, gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(0), np.float32(1)))

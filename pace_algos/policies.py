@@ -20,6 +20,7 @@ from pace_envs.offload.observation import DEVICE
 _FIRST_TEMPERATURE = 0.1
 _TYPICAL_COST = 10.0
 """The unit of the critics' outputs."""
+_NOT_USED = ("net_arch", "activation_fn", "features_extractor_class", "features_extractor_kwargs")
 
 
 class _Unchanged(BaseFeaturesExtractor):
@@ -60,14 +61,17 @@ class _PerTarget(BasePolicy):
     """`width` is that of the critic's layers."""
 
     def __init__(self, observation_space: spaces.Space, *args: Any, width: int = 24, **kwargs: Any):
+        if unused := [name for name in _NOT_USED if name in kwargs]:
+            raise ValueError(f"{type(self).__name__} has its own networks, so it takes no {unused[0]}. See width.")
         self.width = checks.integer("width", width, 1, 4096)
-        super().__init__(observation_space, *args, **{**kwargs, "features_extractor_class": _Unchanged})
+        super().__init__(observation_space, *args, features_extractor_class=_Unchanged, **kwargs)
 
     def portable_settings(self) -> dict[str, Any]:
         return {"width": self.width}
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {**super()._get_constructor_parameters(), **self.portable_settings()}
+        given = super()._get_constructor_parameters()
+        return {name: value for name, value in given.items() if name not in _NOT_USED} | self.portable_settings()
 
 
 class _ActorCritic(_PerTarget):

@@ -117,7 +117,7 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         self.ent_coef = given("ent_coef", ent_coef)
         share = given("target_entropy_share", target_entropy_share)
         self.target_entropy_share = number_or_schedule("target_entropy_share", share, 1)
-        self.shared_episodes = checks.integer("shared_episodes", given("shared_episodes", shared_episodes), 1)
+        self.shared_episodes: Any = shared_episodes
         self.use_masks = checks.flag("use_masks", use_masks)
         self.torch_threads = None if torch_threads is None else checks.integer("torch_threads", torch_threads, 1)
         if not use_masks:
@@ -127,6 +127,9 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
             self._setup_model()
 
     def _setup_model(self) -> None:
+        if self.shared_episodes is None:  # A stored model that has none learned without groups.
+            self.shared_episodes = 1 if self.num_timesteps else self.defaults_with(self.policy_class)["shared_episodes"]
+        self.shared_episodes = checks.integer("shared_episodes", self.shared_episodes, 1)
         self.replay_buffer_class = NStepDictBuffer if isinstance(self.observation_space, spaces.Dict) else NStepBuffer
         # Each environment needs room for whole returns.
         self.buffer_size = max(self.buffer_size, 2 * self.return_steps * self.n_envs)

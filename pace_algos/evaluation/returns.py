@@ -117,19 +117,19 @@ class ReturnScorer:
         self.arena, self.episodes, self.seed = arena, EPISODES if episodes is None else episodes, seed
         limit = arena.cost_limit if cost_limit is None else cost_limit
         self._is_fixed = limit is not None and not isinstance(limit, DefaultLimit)
-        self._limit = None if limit is None else checks.number("cost_limit", limit)
+        self.cost_limit = None if limit is None else checks.number("cost_limit", limit)
         self._is_first = True
 
     def __call__(self, policy: Any, deterministic: bool = True, arena: Arena | None = None) -> ReturnResult:
         own = None if self._is_fixed else learned_limit(policy, self.arena)
         if own is not None and self._is_first:
-            self._limit = own
+            self.cost_limit = own
         self._is_first = False
         table = play(policy, arena or self.arena, self.episodes, self.seed, deterministic=deterministic)
         figures = "deterministic" if deterministic else "stochastic", np.stack(table["return"]), table["length"].values
         if "cost" not in table:
             return ReturnResult(*figures)  # type: ignore[arg-type]
-        return CostResult(*figures, table["cost"].to_numpy(), self._limit if own is None else own)  # type: ignore[arg-type]
+        return CostResult(*figures, table["cost"].to_numpy(), self.cost_limit if own is None else own)  # type: ignore[arg-type]
 
     def report(self, results: dict[str, dict[str, ReturnResult]]) -> Report:
         """A row for each policy and mode."""

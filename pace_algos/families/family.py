@@ -43,6 +43,7 @@ class Family:
         recipes: From an environment and whether it has a cost limit, the algorithms that suit it, the default first.
         scorer: Takes an arena, the number of episodes (None for its default), a seed, and the family's options.
         baselines: From their arena and a seed, by name.
+        tuned: Those that come first, from their arena and the scorer, which says what to tune them for.
         shipped: From that arena, the shipped policy by its name, for a comparison that has no policy of the user's.
         modes: The kinds of actions that a comparison shows.
         prepare: From the arena that was handed over, the one to play.
@@ -54,6 +55,7 @@ class Family:
     recipes: Callable[[Any, bool], dict[str, Recipe]]
     scorer: Callable[..., Scorer]
     baselines: Callable[[Arena, int], dict[str, Any]]
+    tuned: Callable[[Arena, Any], dict[str, Any]] = lambda arena, scorer: {}
     shipped: Callable[[Arena], dict[str, Any]] = lambda arena: {}
     modes: tuple[str, ...] = ("deterministic",)
     prepare: Callable[[Arena], Arena] = lambda arena: arena

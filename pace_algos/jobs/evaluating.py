@@ -83,22 +83,25 @@ def _comparison(
     options: dict[str, Any],
 ) -> Report:
     scorer, theirs, notes = _scorer(family, arena, episodes, seed, options), arena.for_baselines(), []
-    baselines = family.baselines(theirs, seed)
+
+    def scored(entries: dict[str, Any], where: Arena) -> dict[str, Any]:
+        return {
+            name: {
+                mode: scorer(one, MODES[mode], where)
+                for mode in (family.modes if takes_batches(one) and not isinstance(one, Rule) else family.modes[:1])
+            }
+            for name, one in tqdm(entries.items(), "Evaluating", disable=None if progress_bar else True, leave=False)
+        }
+
+    results = scored(policies, arena)  # First, since the baselines may be judged by the limit of one of them.
+    baselines = family.tuned(theirs, scorer) | family.baselines(theirs, seed)
     try:
         baselines = baselines if policies else family.shipped(theirs) | baselines
     except NotShipped as error:
         notes.append(str(error))
-    entries = {name: (policy, arena) for name, policy in policies.items()}
-    entries |= {f"{name} (baseline)" if name in policies else name: (one, theirs) for name, one in baselines.items()}
-    results = {
-        name: {
-            mode: scorer(policy, MODES[mode], where)
-            for mode in (family.modes if takes_batches(policy) and not isinstance(policy, Rule) else family.modes[:1])
-        }
-        for name, (policy, where) in tqdm(
-            entries.items(), "Evaluating", disable=None if progress_bar else True, leave=False
-        )
-    }
+    results |= scored(
+        {f"{name} (baseline)" if name in policies else name: one for name, one in baselines.items()}, theirs
+    )
     report = scorer.report(results)
     if not theirs.is_like(arena):
         notes.append(f"{', '.join(baselines)}: played without your wrappers, whose spaces they cannot read.")

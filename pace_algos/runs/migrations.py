@@ -109,4 +109,6 @@ def read_format_1_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Any]
             for name in archive.namelist()
             if name.endswith(".pth") and name != "pytorch_variables.pth"
         }
+    if "return_steps" in attributes:  # Discrete-SAC had no groups.
+        attributes["shared_episodes"] = 1
     return attributes, states

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -78,10 +78,12 @@ def carry_out(
 ) -> Run:
     run = Run(plan.default_folder() if out is None else Path(out))
     earlier = _earlier_plan(run, plan)
+    if run.checkpoint:  # Its episodes stay as they were, also where the recipe has changed.
+        plan = replace(plan, settings=earlier.get("defaults", {}).get("settings", {}))
     # Built before anything is written, so that a bad setting leaves no folder behind.
     model = _new_model(plan)
     describe(model)
-    defaults = _defaults(model, plan.hyperparameters)
+    defaults = _defaults(model, plan.hyperparameters) | ({"settings": dict(plan.settings)} if plan.settings else {})
     if run.checkpoint:
         now, defaults = defaults, earlier.get("defaults", {})
         if differing := [f"{name}={value}" for name, value in defaults.items() if now.get(name, value) != value]:

@@ -18,7 +18,7 @@ from pace_algos.seeds import any_training_seed
 from pace_envs import checks
 
 _EPISODES_PER_PAIR = 4
-_STEPS_BETWEEN_MEETINGS = 10
+_STEPS_BETWEEN_MEETINGS, _MOST_MEETINGS = 10, 256
 
 
 class _Stopped(Exception):
@@ -66,7 +66,7 @@ class PolicySearch(Learner):
             seed=seed,
         )
         self.noise = checks.number("noise", noise, above=True)
-        self._steps_per_update = 0
+        self._steps_per_update = self._earlier_steps = 0
         if _init_setup_model:
             self._setup_model()
 
@@ -91,6 +91,8 @@ class PolicySearch(Learner):
     ) -> Self:
         """Train for `total_timesteps` transitions, rounded up to whole updates."""
         with self._learning():
+            if reset_num_timesteps:  # Or it would meet the same episodes and changes again.
+                self._earlier_steps += self.num_timesteps
             total, self._callback = self._setup_learn(
                 total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
@@ -112,7 +114,8 @@ class PolicySearch(Learner):
         """The direction in which episodes of `env` get cheaper, relative to their cost. Its size means nothing."""
         env, actor = env or self.env, self.policy.actor
         assert env is not None
-        generator = np.random.default_rng(None if self.seed is None else [self.seed, self.num_timesteps])
+        steps = self._earlier_steps + self.num_timesteps
+        generator = np.random.default_rng(None if self.seed is None else [self.seed, steps])
         pairs, seed = env.num_envs // math.gcd(env.num_envs, _EPISODES_PER_PAIR), any_training_seed(generator)
         weights = actor.weights.numpy(force=True)
         changes = generator.standard_normal((pairs, len(weights)), dtype=np.float32)
@@ -128,8 +131,12 @@ class PolicySearch(Learner):
         env.seed(seed)
         observations: Any = env.reset()
         layers, returns, running = actor.layers(population), np.zeros(env.num_envs), np.ones(env.num_envs, dtype=bool)
+        first, stride = len(met), _STEPS_BETWEEN_MEETINGS
         for step in itertools.count():
-            if step % _STEPS_BETWEEN_MEETINGS == 0:
+            if step == stride * _MOST_MEETINGS:  # Long episodes would fill the memory.
+                del met[first + 1 :: 2]
+                stride *= 2
+            if step % stride == 0:
                 met.append(observations)
             observations, rewards, dones, infos = env.step(actor.best(observations, layers=layers))
             returns += rewards * running

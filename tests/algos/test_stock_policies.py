@@ -52,3 +52,12 @@ def test_normalised_observations_are_refused(learner, policy, key):
     options = {"buffer_size": 1000} if learner is DQN else {}
     with pytest.raises(ValueError, match="own units"):
         learner(policy, VecNormalize(make_vec_env(MO, 8), norm_obs_keys=[key]), **options).learn(500)
+
+
+@pytest.mark.parametrize(("learner", "policy"), [(PPO, PPOOffloadPolicy), (DQN, DQNOffloadPolicy)])
+def test_a_network_that_it_would_not_build_is_refused(learner, policy, tmp_path):
+    options = {"buffer_size": 100} if learner is DQN else {}
+    with pytest.raises(ValueError, match="takes no net_arch"):
+        learner(policy, MO, policy_kwargs={"net_arch": [256]}, **options)
+    learner(policy, MO, policy_kwargs={"width": 5}, **options).policy.save(tmp_path / "policy")
+    assert policy.load(tmp_path / "policy", "cpu").width == 5

@@ -37,6 +37,8 @@ _SCORED_EPISODES, _SCORED_TASKS = 8, 100
 _MAX_ROUND_STEPS = 4_000_000
 """Over all sites in a process; a stored transition takes about 2.5 kB."""
 _MAX_BATCH = 65_536
+_OPEN_HEAD_LEARNING: dict[str, Any] = {"gamma": 0.98, "n_steps": 25, "shared_episodes": 1}
+"""As in format 1, whose runs resume with critics that learned these returns."""
 
 
 class SharedPolicy(nn.Module):
@@ -85,6 +87,7 @@ class SiteTrainer(Trainer):
             torch_threads=None,
             policy_kwargs=job.policy_kwargs,
             device=job.device,
+            **(_OPEN_HEAD_LEARNING if job.head == "open" else {}),
         )
         self.sac.set_logger(Logger(None, []))
         self.model = SharedPolicy(self.sac.policy)

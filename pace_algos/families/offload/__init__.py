@@ -1,5 +1,6 @@
 """The three offloading ids."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from pace_algos.families import general
 from pace_algos.families.family import Family, Recipe
 from pace_algos.families.offload.episodes import MO_ID, settings_of, whole_workload
 from pace_algos.families.offload.scorer import STANDARD_WEIGHTS, OffloadScorer, default_episodes, with_dict_spaces
-from pace_algos.families.offload.tuning import QUICK_TASKS, Trial, within_budget
+from pace_algos.families.offload.tuning import Trial, within_budget
 from pace_algos.runs.shipped import load_pretrained
 from pace_envs.offload.observation import TIERS
 
@@ -53,10 +54,10 @@ def _recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
     return unlimited if settings_of(Arena(env)).workload is None else _for_a_workload()
 
 
-def priced_greedy(arena: Arena) -> PricedGreedy:
-    """The strongest rule, tuned for this site."""
-    pinned = arena.bare().settings.get("preference")
-    return PricedGreedy.tuned(Trial(arena), STANDARD_WEIGHTS if pinned is None else [pinned], QUICK_TASKS)
+def priced_greedy(arena: Arena, weights: Sequence[float | None] = STANDARD_WEIGHTS) -> PricedGreedy:
+    """The strongest rule, tuned for this site: at the weight that it will be played at, if that is one."""
+    trial, only = Trial(arena), weights[0] if len(weights) == 1 else None
+    return PricedGreedy.tuned(trial, STANDARD_WEIGHTS if only is None else [only], trial.quick_tasks)
 
 
 def simple_rules(arena: Arena, seed: int) -> dict[str, Any]:
@@ -65,12 +66,15 @@ def simple_rules(arena: Arena, seed: int) -> dict[str, Any]:
     return rules | {f"Only {tier}": SingleTier(env, tier) for tier in TIERS}
 
 
-def _budget_rules(arena: Arena, seed: int) -> dict[str, Any]:
+def _priced_for_budget(arena: Arena, scorer: ReturnScorer) -> dict[str, Any]:
     priced = priced_greedy(arena)
-    if arena.attribute("deadline") is None and arena.cost_limit is not None:
-        priced = within_budget(Trial(arena), priced, arena.cost_limit / arena.attribute("episode_tasks"))
-    plain = {f"Greedy, w = {weight}": Greedy(arena.env, weight) for weight in (0.1, 0.3, 0.4, 1.0)}
-    return {f"Priced greedy, w = {1 if priced.preference is None else priced.preference:g}": priced, **plain}
+    if arena.attribute("deadline") is None and scorer.cost_limit is not None:
+        priced = within_budget(Trial(arena), priced, scorer.cost_limit)
+    return {f"Priced greedy, w = {1 if priced.preference is None else priced.preference:g}": priced}
+
+
+def _budget_rules(arena: Arena, seed: int) -> dict[str, Any]:
+    return {f"Greedy, w = {weight}": Greedy(arena.env, weight) for weight in (0.1, 0.3, 0.4, 1.0)}
 
 
 def _budget_scorer(arena: Arena, episodes: int | None, seed: int, cost_limit: float | None = None) -> ReturnScorer:
@@ -82,7 +86,8 @@ def _budget_scorer(arena: Arena, episodes: int | None, seed: int, cost_limit: fl
 BY_PREFERENCE = Family(
     _recipes,
     OffloadScorer,
-    lambda arena, seed: {"Priced greedy": priced_greedy(arena), **simple_rules(arena, seed)},
+    simple_rules,
+    tuned=lambda arena, scorer: {"Priced greedy": priced_greedy(arena, scorer.weights)},
     shipped=lambda arena: {"Shipped policy": load_pretrained(with_dict_spaces(arena))},
     prepare=whole_workload,
     standard_settings=_standard_settings,
@@ -97,6 +102,7 @@ CONSTRAINED = replace(
     BY_PREFERENCE,
     scorer=_budget_scorer,
     baselines=_budget_rules,
+    tuned=_priced_for_budget,
     shipped=lambda arena: {"Shipped PCPO": load_pretrained(arena.env)},
     modes=tuple(MODES),
 )

@@ -10,10 +10,13 @@ from pace_algos.evaluation.episodes import EpisodeMeter, play
 from pace_algos.families.offload.episodes import MO_ID, settings_of
 from pace_algos.families.offload.scorer import with_dict_spaces
 from pace_algos.seeds import TUNING_SEED
+from pace_envs.offload import OffloadSettings
+from pace_envs.offload.observation import FIRST_EDGE
 from pace_envs.offload.state import bytes_per_env
 
-QUICK_TASKS = 800_000
-"""What a comparison spends on tuning. It takes under a second."""
+_QUICK_TASKS, _QUICK_WORK = 800_000, 20_000_000
+"""The most that a comparison spends on tuning, which takes under a second. A unit of work scores one target."""
+_WORK_PER_RESET, _WORK_PER_USER = 1_000, 3
 _LONGEST_EPISODE = 1_000
 _MOST_BYTES = 2**30
 
@@ -37,7 +40,12 @@ class _SumMeter(EpisodeMeter):
 
 
 class Trial:
-    """Pieces of a site's episodes, without its wrappers, on which candidates can be tried."""
+    """Pieces of a site's episodes, without its wrappers, on which candidates can be tried.
+
+    Attributes:
+        whole_tasks: Those of the site's own episodes, up to their time limit.
+        quick_tasks: How many a comparison can afford to play.
+    """
 
     def __init__(self, arena: Arena):
         bare = arena.bare()
@@ -45,8 +53,13 @@ class Trial:
         unused = ("preference", "cost_limit", "deadline", "max_episode_steps", "histogram_bins")
         site = {name: value for name, value in bare.settings.items() if name not in unused}
         whole = settings_of(bare)
-        self.tasks = min(whole.num_tasks or 0, bare.settings.get("max_episode_steps", np.inf), _LONGEST_EPISODE)
-        site |= {"num_tasks": self.tasks, "num_edges": whole.num_edges, "histogram_bins": 1}
+        self.whole_tasks = min(filter(None, (whole.num_tasks, bare.env.max_episode_steps)))
+        self.tasks = min(self.whole_tasks, _LONGEST_EPISODE)
+        # Slots for servers that are always empty would only take time.
+        slots = min(whole.max_edges, max(int(np.max(whole.num_edges or 0)), OffloadSettings.max_edges))
+        site |= {"num_tasks": self.tasks, "num_edges": whole.num_edges, "max_edges": slots, "histogram_bins": 1}
+        work = _WORK_PER_RESET + _WORK_PER_USER * whole.num_users + self.tasks * (FIRST_EDGE + slots)
+        self.quick_tasks = min(_QUICK_TASKS, _QUICK_WORK // work * self.tasks)
         self.arena = Arena(MO_ID, site | bare.native.loaded)
         self.site, self.env = with_dict_spaces(arena), self.arena.env
         self.most_episodes = max(_MOST_BYTES // bytes_per_env(settings_of(self.arena)), 1)
@@ -58,12 +71,12 @@ class Trial:
         return table[["latency", "energy"]].to_numpy().reshape(len(weights), episodes, 2).mean(axis=1) / self.tasks
 
 
-def within_budget(trial: Trial, rule: PricedGreedy, energy_per_task: float) -> PricedGreedy:
-    """`rule` at the highest weight on latency that keeps to a budget, or else at the lowest."""
+def within_budget(trial: Trial, rule: PricedGreedy, cost_limit: float) -> PricedGreedy:
+    """`rule` at the highest weight on latency that keeps to an episode's budget, or else at the lowest."""
     weights = np.linspace(0, 1, 21)
     for block in range(2):
-        episodes = max(min(QUICK_TASKS // 8 // trial.tasks, trial.most_episodes) // len(weights), 1)
+        episodes = max(min(trial.quick_tasks // 8 // trial.tasks, trial.most_episodes) // len(weights), 1)
         energy = trial.outcomes(PricedGreedy(trial.env, rule.weights, rule.prices), weights, episodes, block)[:, 1]
-        found = np.interp(energy_per_task, np.maximum.accumulate(energy), weights)
+        found = np.interp(cost_limit / trial.whole_tasks, np.maximum.accumulate(energy), weights)
         weights = np.linspace(max(found - 0.05, 0), min(found + 0.05, 1), 4)
     return PricedGreedy(trial.site, rule.weights, rule.prices, preference=round(float(found), 3))

@@ -55,3 +55,30 @@ def test_on_a_workload_it_starts_from_the_shipped_policy_and_plays_long_pieces(t
     )
     assert run.progress()["steps"].max() == 2 * 4 * 1000
     torch.testing.assert_close(run.policy().actor.weights, load_pretrained(MO).actor.weights)
+
+
+def test_further_training_meets_new_episodes(tmp_path):
+    def preferences(model):
+        met = set()
+        model.learn(
+            1,
+            lambda names, _: (
+                met.update(names["infos"][0].get("terminal_observation", {}).get("context", [])[:1]) or True
+            ),
+        )
+        return met
+
+    model = PolicySearch("OffloadPolicy", make_vec_env(MO, 4, num_tasks=5), seed=0)
+    first, second = preferences(model), preferences(model)
+    model.save(tmp_path / "model")
+    third = preferences(PolicySearch.load(tmp_path / "model", make_vec_env(MO, 4, num_tasks=5)))
+    assert len(first | second | third) == 3
+
+
+def test_of_a_long_episode_it_keeps_a_bounded_and_even_sample(monkeypatch):
+    log = pd.DataFrame({"time": np.arange(6000.0), "size": 1e3 * np.arange(1, 6001)})
+    model, met = PolicySearch("OffloadPolicy", make_vec_env(MO, workload=log, num_tasks=None), seed=0), []
+    monkeypatch.setattr(model.policy.actor, "meet", met.append)
+    model.learn(1)
+    sizes = np.expm1(met[0]["observation"][:, 0].astype(float))
+    np.testing.assert_allclose(sizes / sizes[0], np.tile(np.arange(1, 6001, 40), 2), rtol=1e-3)

@@ -14,9 +14,11 @@ from stable_baselines3.common.utils import LinearSchedule
 from pace_algos import PolicySearch, load_policy, make_vec_env, save_policy, train
 from pace_algos.families.offload.episodes import CONSTRAINED_ID, MO_ID
 from pace_algos.families.offload.scorer import STANDARD_WEIGHTS
+from pace_algos.runs.policy_files import read_about
 from pace_algos.runs.shipped import SHIPPED_FOLDER
+from pace_envs.offload.observation import LAYOUT
 
-STEPS, MENDING_STEPS = 500_000_000, 250_000_000
+STEPS, MENDING_STEPS = 500_000_000, 200_000_000
 USUAL_SITE = {"num_edges": 6, "max_edges": 6}
 SHORT, LONG, LOGGED = (generated_tasks, 100, 63), (generated_tasks, 1500, 47), (recorded_tasks, 1500, 47)
 
@@ -24,9 +26,11 @@ SHORT, LONG, LOGGED = (generated_tasks, 100, 63), (generated_tasks, 1500, 47), (
 class SearchOverSites(PolicySearch):
     """Each update combines the usual site with random ones. Those on which Greedy is ahead count the most."""
 
+    usual_share = 1.5
+
     def gradient(self, env=None):
         generator = np.random.default_rng([self.seed, self.num_timesteps, 1])
-        total = 1.5 * self.on_site(USUAL_SITE, generator.choice([*STANDARD_WEIGHTS, 1.0], 256))
+        total = self.usual_share * self.on_site(USUAL_SITE, generator.choice([*STANDARD_WEIGHTS, 1.0], 256))
         kinds = [SHORT, SHORT] + [LOGGED if self._n_updates % 8 > 1 else LONG] * (self._n_updates % 2)
         return total + sum(self.on_random_site(kind, generator) for kind in kinds)
 
@@ -57,6 +61,8 @@ class SearchOverSites(PolicySearch):
 class Mending(SearchOverSites):
     """A site on which Greedy was ahead comes back, with other episodes, until it is not."""
 
+    usual_share = 6  # As much as the others together, which now pull harder.
+
     def on_random_site(self, kind, generator):
         lost = vars(self).setdefault("lost", {}).setdefault(f"{kind[0].__name__} {kind[1]}", [])
         seeds = [int(generator.integers(2**62))]
@@ -66,7 +72,7 @@ class Mending(SearchOverSites):
         total = 0
         for seed in seeds:
             total += super().on_random_site(kind, np.random.default_rng(seed))
-            if self.ratio > 1.004:
+            if self.ratio > 1.008:
                 lost.append(seed)
         return total
 
@@ -83,7 +89,7 @@ def learned(learner, folder: Path, steps: int, start=None, **options):
 def searched(folder: Path):
     if not (folder / "policy.json").exists():
         save_policy(learned(SearchOverSites, folder, STEPS, seed=0), folder)
-    rate = LinearSchedule(0.006, 0.0, 1.0)
+    rate = LinearSchedule(0.008, 0.0, 1.0)
     policy = learned(Mending, folder / "mending", MENDING_STEPS, load_policy(folder), seed=1, learning_rate=rate)
     return policy, {"env_id": MO_ID, "algorithm": "policy-search", "steps": STEPS + MENDING_STEPS}
 
@@ -92,10 +98,11 @@ def under_a_budget(folder: Path):
     run = train(CONSTRAINED_ID, out=folder, progress_bar=True)
     policy = run.policy()
     policy.cost_limit = None  # It runs on any site, and is judged by that site's own limit.
-    return policy, {**run.plan, "cpu_seconds": round(run.progress()["cpu_seconds"].iloc[-1]), "not_for": ["deadline"]}
+    return policy, {**read_about(run.folder), "not_for": ["deadline"]}
 
 
 if __name__ == "__main__":
     env_id = sys.argv[2]
     policy, about = {MO_ID: searched, CONSTRAINED_ID: under_a_budget}[env_id](Path(sys.argv[1], env_id))
+    policy.observation_layout = LAYOUT  # It reads no histogram, so it fits any width.
     save_policy(policy, SHIPPED_FOLDER / env_id, about=about, overwrite=True)

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import pytest
 
-from pace_algos import load_pretrained
+from pace_algos import evaluate, load_pretrained
 
 
 def shipped_actions(env_id):
@@ -17,9 +17,29 @@ def shipped_actions(env_id):
 @pytest.mark.parametrize(
     ("env_id", "expected"),
     [
-        ("MEC-Offload-MO-v0", "1735761242115110030641177512411736461100"),
-        ("MEC-Offload-Constrained-v0", "4226350704770670012653573473107562201132"),
+        ("MEC-Offload-MO-v0", "7313562447113107030625157352417156461100"),
+        ("MEC-Offload-Constrained-v0", "4226050074330630072673357453175627701153"),
     ],
 )
 def test_shipped_policies_repeat_their_recorded_actions(env_id, expected):
     assert shipped_actions(env_id) == expected
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        {"load": 0.1},
+        {"load": 4},
+        {"load": 32},
+        {"local_freq": 1e6},
+        {"uplink_rate": 1e6},
+        {"discipline": "fifo", "burstiness": 8},
+        {"num_edges": 1, "histogram_bins": 3, "histogram_width": 2},
+        {"num_edges": 50, "max_edges": 50},
+    ],
+    ids=str,
+)
+def test_the_shipped_policy_is_never_far_behind_greedy(site):
+    env = gym.make("MEC-Offload-MO-v0", **{"num_edges": 6, **site})
+    ratios = evaluate(load_pretrained(env), env, episodes=100).cost_ratio_by_weight
+    assert max(ratio.mean for ratio in ratios) < 1.02

@@ -46,7 +46,7 @@ class Clock:
         if seconds < self._due:
             return
         result = self.evaluator(policy)
-        assert result.episodes.invalid_actions == 0
+        assert result.invalid_actions == 0
         self.curve.append((round(seconds, 2), steps, round(result.cost_ratio.mean, 4)))
         if result.cost_ratio.mean <= 1 or seconds >= self.cap:
             raise Finished

@@ -154,6 +154,8 @@ def compare_run(run: Run, env: EnvMaker, env_kwargs: dict[str, Any], episodes: i
     report.figures["curves"] = run.curves()
     if "workload" in report.data:
         report.notes.append("These scores are on the rows that the policy trained on. Evaluate it on another log too.")
+        if run.plan["algorithm"] == "discrete-sac":
+            report.notes.append("On a log, --algo policy-search usually finds a cheaper policy.")
     return report
 
 

@@ -12,6 +12,7 @@ from pace_algos.common.files import locked, read_json, short_digest
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.families.federated.job import Job, job_and_method
 from pace_algos.families.federated.report import run_report
+from pace_algos.families.offload import priced_greedy
 from pace_algos.federated.folder import PLAN_FILE, without_folders
 from pace_algos.federated.in_process import train_federated
 from pace_algos.federated.method import Method
@@ -37,16 +38,26 @@ class FederatedRun:
         if self.name == "offload":
             job: Any = self.job
             ratios = without_folders(job.compare(self.model.policy(), episodes))  # type: ignore[operator]
-            mean = float(np.mean([ratio.mean for ratio in ratios.values()]))
+            priced = without_folders(job.cost_ratios(priced_greedy, episodes))
+            mean, priced_mean = (float(np.mean([ratio.mean for ratio in one.values()])) for one in (ratios, priced))
             rows = [
-                [name, f"{ratios[name]:.3f}", "Its training workload" if "workload" in site else "Fresh episodes"]
+                [
+                    name,
+                    f"{ratios[name]:.3f}",
+                    f"{priced[name]:.3f}",
+                    "Its training workload" if "workload" in site else "Fresh episodes",
+                ]
                 for name, site in without_folders(job.site_settings).items()
             ]
-            columns = ["Site", job.quality, "Measured on"]
+            columns = ["Site", job.quality, "Priced greedy, tuned for the site", "Measured on"]
             report.tables.append(
-                Table("The final policy, with 95% intervals", columns, [*rows, ["Mean", f"{mean:.3f}", ""]])
+                Table(
+                    "The final policy, with 95% intervals",
+                    columns,
+                    [*rows, ["Mean", f"{mean:.3f}", f"{priced_mean:.3f}", ""]],
+                )
             )
-            report.data |= {"cost_ratio_by_site": ratios, "cost_ratio": mean}
+            report.data |= {"cost_ratio_by_site": ratios, "cost_ratio": mean, "priced_greedy_by_site": priced}
         return report
 
 

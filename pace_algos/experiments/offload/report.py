@@ -111,7 +111,7 @@ def _by_weight_table(results: Results) -> Table:
     return Table("Cost ratio by the weight on latency", ["Method", *(f"{weight:g}" for weight in weights)], rows)
 
 
-def _constrained_table(policies: dict[str, Any], greedy: OffloadResult) -> Table:
+def _constrained_table(policies: dict[str, Any], priced: dict[str, Any], greedy: OffloadResult) -> Table:
     limit, tasks = 90, 100
     rows = [
         [
@@ -124,6 +124,7 @@ def _constrained_table(policies: dict[str, Any], greedy: OffloadResult) -> Table
         for name, found in policies.items()
         for mode in MODES
     ]
+    rows.append(["Priced greedy", "", f"{Estimate(**priced['latency']):.3f}", f"{Estimate(**priced['cost']):.1f}", ""])
     latency, energy = greedy.points.T
     shares = (limit / tasks - energy[:, None]) / np.where(energy > energy[:, None], energy - energy[:, None], np.nan)
     mixed = (latency[:, None] + shares * (latency - latency[:, None]))[(shares >= 0) & (shares <= 1)]
@@ -200,7 +201,9 @@ def _report(parts: Parts, budget: Budget) -> Report:
         _transfer_table(parts["shipped on"]),
         _generalisation_table(parts),
         _constrained_table(
-            {**parts["constrained"], "Shipped PCPO": parts["shipped"]["constrained"]}, results["Greedy"]
+            {**parts["constrained"], "Shipped PCPO": parts["shipped"]["constrained"]},
+            parts["rules"]["Priced greedy under a budget"]["deterministic"],
+            results["Greedy"],
         ),
     ]
     curves = {name: kept["curve"] for name, kept in (online | ablations).items() if "curve" in kept}

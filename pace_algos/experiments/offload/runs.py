@@ -8,10 +8,11 @@ from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.returns import MODES, evaluate_cost
 from pace_algos.experiments.offload.budget import QUICK, Budget
 from pace_algos.experiments.offload.rivals import STANDARD, Curve, Rivals, tuning_scorer
-from pace_algos.families.offload import simple_rules
+from pace_algos.families.offload import priced_greedy, simple_rules
 from pace_algos.families.offload.episodes import CONSTRAINED_ID, MO_ID
 from pace_algos.families.offload.scorer import OffloadScorer
 from pace_algos.families.offload.scores import OffloadResult
+from pace_algos.families.offload.tuning import Trial, within_budget
 from pace_algos.families.plans import plan_run
 from pace_algos.runs.policy_files import read_description
 from pace_algos.runs.shipped import SHIPPED_FOLDER, load_pretrained
@@ -35,7 +36,8 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
 }
 # Each case is its settings and its number of episodes.
 OTHER_CASES: dict[str, tuple[dict[str, Any], int]] = {
-    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (1, 2, 6, 10)},
+    "1 server": ({"num_edges": 1}, 1000),
+    **{f"{count} servers": ({"num_edges": count}, 1000) for count in (2, 6, 10)},
     **{
         f"{count} servers, 1,000 tasks": ({"num_edges": count, "max_edges": count, "num_tasks": 1000}, 30)
         for count in (20, 50)
@@ -121,6 +123,11 @@ def _shipped_under_budget(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
     return _under_budget(load_pretrained(CONSTRAINED_ID), budget, seed)
 
 
+def _priced_under_budget(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
+    arena = Arena(CONSTRAINED_ID)
+    return _under_budget(within_budget(Trial(arena), priced_greedy(arena), arena.cost_limit), budget, seed)
+
+
 def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str, Any]]]]:
     """By group and name, a function and its own arguments. The long ones come first."""
     run_seeds = range(seed * RUN_SEEDS, seed * RUN_SEEDS + (1 if budget == QUICK else RUN_SEEDS))
@@ -163,7 +170,7 @@ def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str
             group: {name: (_learned, {"group": group, "run": usual | run}) for name, run in named.items()}
             for group, named in runs.items()
         },
-        "rules": {"Rules": (_rules, {})},
+        "rules": {"Rules": (_rules, {}), "Priced greedy under a budget": (_priced_under_budget, {})},
         "shipped": {"standard": (_shipped, {}), "constrained": (_shipped_under_budget, {})},
         "shipped for": {name: (_shipped, {"settings": site}) for name, site in SPECIALISED.items()},
         "shipped on": {

@@ -241,13 +241,22 @@ class OffloadJob:
 
     def compare(self, policy: Any, episodes: int | None = None, seed: int = 0) -> dict[str, Estimate]:
         """A policy's cost ratio at each site, by default on 10,000 tasks per weight. A workload is replayed whole."""
+
+        def on_site(arena: Arena) -> OffloadPolicy:
+            own = OffloadPolicy(*spaces_of(arena.env), lambda _: 0.0, **policy.portable_settings())
+            own.load_state_dict(policy.state_dict())
+            return own
+
+        return self.cost_ratios(on_site, episodes, seed)
+
+    def cost_ratios(
+        self, policy_for: Callable[[Arena], Any], episodes: int | None, seed: int = 0
+    ) -> dict[str, Estimate]:
         ratios = {}
         for name, site in self.site_settings.items():
             arena = whole_workload(Arena(MO_ID, site))
             count = max(3, default_episodes(arena, settings_of(arena)) // 5) if episodes is None else episodes
-            on_site = OffloadPolicy(*spaces_of(arena.env), lambda _: 0.0, **policy.portable_settings())
-            on_site.load_state_dict(policy.state_dict())
-            ratios[name] = OffloadScorer(arena, count, seed)(on_site).cost_ratio
+            ratios[name] = OffloadScorer(arena, count, seed)(policy_for(arena)).cost_ratio
         return ratios
 
     def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:

@@ -35,6 +35,7 @@ def test_the_default_job_reports_plots_and_loads_like_any_other_run(pace, tmp_pa
     kiosk = [f"--set={setting}" for setting in ("num_edges=1", "load=0.5", "num_users=4", "num_tasks=10")]
     again = json.loads(pace("evaluate", MO, "--policy", folder, "--episodes=3", "--json", *kiosk))
     assert again["policies"][str(folder)]["cost_ratio"] == results["cost_ratio_by_site"]["kiosk"]
+    assert again["policies"]["Priced greedy"]["cost_ratio"] == results["priced_greedy_by_site"]["kiosk"]
 
 
 def test_each_workload_file_is_a_site_and_a_changed_file_is_another_run(pace, tmp_path):

@@ -86,8 +86,10 @@ def main() -> None:
     entrants = {}
     for name, candidates in CANDIDATES.items():
         race(name, candidates[0], TUNING_RUN_SEED, tuning, 0.5)  # Imports and compiles, which is not timed.
-        best = min((run(name, options, TUNING_RUN_SEED) for options in candidates), key=rank)
+        best, second, *_ = sorted((run(name, options, TUNING_RUN_SEED) for options in candidates), key=rank)
         entrants[f"{name}, tuned"] = name, best["options"]
+        if best["seconds"] is None:  # Coming closest says little about getting there.
+            entrants[f"{name}, second setting"] = name, second["options"]
     entrants["DiscreteSAC, defaults"] = "DiscreteSAC", {}
     # Seed by seed, so that a change in the machine's load meets all alike.
     by_seed = [{label: run(*entrant, seed) for label, entrant in entrants.items()} for seed in SEEDS]

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,7 @@ from pace_envs import MaskInObservation
 from pace_envs.extras import MissingExtraError
 
 MO, CONSTRAINED, HOPPER = "MEC-Offload-MO-v0", "MEC-Offload-Constrained-v0", "Safe-Hopper-Velocity-v0"
+READS_HISTOGRAMS = Path(__file__).parents[1] / "stored/v1/discrete-sac"
 
 
 def session_of(path):
@@ -167,8 +169,8 @@ def test_refusals_name_their_cause_and_write_nothing(tmp_path, monkeypatch):
         (("MEC-AoI-v0", out), {}, ValueError, "No policy is shipped"),
         ((MO, out, CONSTRAINED), {}, ValueError, "an environment of that id"),
         ((MO, out, "MEC-Ofload-MO-v0"), {}, ValueError, "Did you mean"),
-        ((MO, out), {"env_kwargs": {"histogram_width": 1}}, ValueError, "histogram_width=0.25"),
-        ((MO, out), {"env_kwargs": {"histogram_bins": 3}}, ValueError, "does not fit"),
+        ((READS_HISTOGRAMS, out), {"env_kwargs": {"histogram_width": 1}}, ValueError, "histogram_width=0.25"),
+        ((READS_HISTOGRAMS, out), {"env_kwargs": {"histogram_bins": 3}}, ValueError, "does not fit"),
         ((Greedy(MO), out), {}, ValueError, "not Greedy"),
         ((load_pretrained(MO), out), {"env_kwargs": {"max_edges": 3}}, ValueError, "for stored policies"),
     ]:

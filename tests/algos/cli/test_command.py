@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -9,6 +10,7 @@ from pace_algos import NIS
 from pace_envs import ENV_IDS
 
 MO = "MEC-Offload-MO-v0"
+READS_HISTOGRAMS = Path(__file__).parents[2] / "stored/v1/discrete-sac"
 TINY = ["--steps", "2000", "--n-envs", "20", "--episodes", "3", "--set", "num_tasks=10"]
 
 
@@ -87,7 +89,7 @@ def test_reproduce_offload_resumes_to_the_same_results(pace, tmp_path):
         (["train", "MEC-Offload-Vector-v0"], f"Train ours on {MO}"),
         (["evaluate", MO, "--workload", "absent.csv"], "absent.csv"),
         (["evaluate", MO, "--policy", "absent"], "no policy at absent"),
-        (["evaluate", MO, "--set", "histogram_bins=4", "--episodes", "1"], "does not fit"),
+        (["evaluate", MO, "--policy", READS_HISTOGRAMS, "--set", "histogram_bins=4"], "does not fit"),
         (["reproduce", "ofload"], "Did you mean 'offload'"),
     ],
 )

@@ -10,7 +10,7 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
-from pace_algos import load_policy, load_pretrained, save_policy, train
+from pace_algos import DiscreteSAC, load_policy, load_pretrained, save_policy, train
 from pace_algos.common.files import atomic_path
 
 MO = "MEC-Offload-MO-v0"
@@ -103,7 +103,7 @@ def test_shipped_policies_load_without_unpickling(monkeypatch):
 
 
 def test_policy_files_refuse_what_is_wrong(tmp_path):
-    policy, stem = load_pretrained(MO), tmp_path / "v1.2"
+    policy, stem = DiscreteSAC("OffloadPolicy", MO, policy_kwargs={"histogram": True}), tmp_path / "v1.2"
     save_policy(policy, stem)
     description = json.loads((tmp_path / "v1.2.json").read_text())
     with pytest.raises(FileExistsError):
@@ -115,7 +115,7 @@ def test_policy_files_refuse_what_is_wrong(tmp_path):
     with pytest.raises(ValueError, match="does not fit"):
         load_policy(stem, "CartPole-v1")
     with pytest.raises(ValueError, match="histogram_width"):
-        load_pretrained(gym.make(MO, histogram_width=1.0))
+        load_policy(stem, gym.make(MO, histogram_width=1.0))
     changes = [
         ({"format_version": 99}, "version 99"),
         ({"policy": "os:system"}, "Unknown policy"),

@@ -20,6 +20,8 @@ _LARGEST_KNOWN_TASK = 8.0
 """In mean tasks. Larger ones are too rare to learn from, and yet one of them can hold most of a log's work."""
 _RARE_SHARE, _RARE_COUNT = 0.01, 32
 """Values that fewer of a batch reach are rare. By the share alone, many small batches would make any value known."""
+_ROWS_AT_ONCE = 400
+"""For more, BLAS starts threads, which double the CPU time and gain nothing."""
 
 _READ_ROWS = layout.TRANSIT, layout.ENERGY, layout.LATENCY, layout.FREQUENCY
 
@@ -42,8 +44,13 @@ def _tiers(targets: int) -> np.ndarray:
 def _times(values: Any, matrix: Any) -> Any:
     if values.ndim == 2 or isinstance(values, torch.Tensor):
         return values @ matrix
-    # Numpy would take one product for each observation, which is far slower than a large one.
-    return (values.reshape(*matrix.shape[:-2], -1, values.shape[-1]) @ matrix).reshape(*values.shape[:-1], -1)
+    # Numpy would take one product for each observation, which is far slower than a few large ones.
+    rows = values.reshape(*matrix.shape[:-2], -1, values.shape[-1])
+    product = np.empty((*rows.shape[:-1], matrix.shape[-1]), np.result_type(rows, matrix))
+    for start in range(0, rows.shape[-2], _ROWS_AT_ONCE):
+        block = np.s_[..., start : start + _ROWS_AT_ONCE, :]
+        np.matmul(rows[block], matrix, out=product[block])
+    return product.reshape(*values.shape[:-1], matrix.shape[-1])
 
 
 def _plus(values: Any, by_target: Any) -> Any:

@@ -1,7 +1,6 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.wrappers import RepeatAction
 
 from pace_algos import PCPO
 from pace_envs.costs import FromSafetyGymnasium, FunctionCost, ToSafetyGymnasium, VelocityCost, velocity_cost
@@ -87,10 +86,13 @@ def test_a_cost_that_is_only_moved_keeps_its_limit():
     assert env.get_wrapper_attr("cost_limit") == 7
 
 
+@pytest.mark.skipif(not hasattr(gym.wrappers, "RepeatAction"), reason="RLlib pins a Gymnasium without it.")
 def test_a_bodys_velocity_is_taken_over_all_repeated_steps():
     pytest.importorskip("mujoco")
     # Two steps at the force of the test above give a mean of about 0.33 m/s.
-    envs = [VelocityCost(RepeatAction(gym.make("InvertedPendulum-v5"), 2), v, body="cart") for v in (0.25, 0.4)]
+    envs = [
+        VelocityCost(gym.wrappers.RepeatAction(gym.make("InvertedPendulum-v5"), 2), v, body="cart") for v in (0.25, 0.4)
+    ]
     assert [first_step(env)[4]["cost"] for env in envs] == [1.0, 0.0]
 
 

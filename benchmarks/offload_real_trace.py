@@ -15,9 +15,9 @@ import pandas as pd
 
 from pace_algos import Greedy, evaluate, load_pretrained, train
 from pace_algos.evaluation.arena import Arena
-from pace_algos.families.offload import priced_greedy
 from pace_algos.families.offload.episodes import MO_ID
 from pace_algos.families.offload.tables import detail_table
+from pace_algos.families.offload.tuning import priced_greedy
 
 SITE = {"edges": [2e9] * 6, "cloud_freq": 4e9, "local_freq": 0.5e9, "uplink_rate": 1e8, "load": 0.8}
 # Seconds and joules per task, from an independent prototype of the model.

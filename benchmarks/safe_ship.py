@@ -16,12 +16,13 @@ from pace_algos.jobs import reproduce
 from pace_algos.runs.folder import Run
 from pace_algos.runs.shipped import SHIPPED_FOLDER
 from pace_algos.seeds import TUNING_SEED
+from pace_envs.velocity.tasks import id_of
 
 ROOT = Path(__file__).parents[1]
 
 
 def ship(experiment: Experiment, folder: Path) -> dict:
-    env_id, scores = f"Safe-{experiment.robot}-Velocity-v0", {}
+    env_id, scores = id_of(experiment.robot), {}
     for run in map(Run, sorted(folder.glob(f"{experiment.name}-seed*"))):
         options = {"episodes": experiment.episodes // 3, "seed": TUNING_SEED}
         results = [evaluate_cost(run.policy(), env_id, deterministic=mode, **options) for mode in MODES.values()]

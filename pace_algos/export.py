@@ -26,7 +26,7 @@ from pace_algos.common.learner import own_normalizer, refuse_stacked_after_norma
 from pace_algos.common.masking import has_mask, masked_log_softmax
 from pace_algos.common.target_network import TargetEncoder
 from pace_algos.constrained.policies import ConstrainedPolicy
-from pace_algos.runs.plain import settings_for_spaces
+from pace_algos.runs.plain import own_id, settings_for_spaces
 from pace_algos.runs.policy_files import given_space, load_policy, read_about
 from pace_algos.runs.shipped import load_pretrained
 from pace_envs import ENV_IDS
@@ -191,9 +191,7 @@ def _load(source: str, env: AnyEnv | None, env_kwargs: dict[str, Any]) -> BasePo
     """A stored policy. A file's own `module:Id` is never imported, since that would run code."""
     about: dict[str, Any] = {"env_id": source} if source in ENV_IDS else read_about(source)
     if env is None and (env_kwargs or source in ENV_IDS):
-        if about.get("env_id") not in ENV_IDS:
-            raise ValueError(f"{source} names none of our ids. Give its environment with --env or env=.")
-        env = about["env_id"]
+        env = own_id(about, source)
     if is_maker(env):
         own = settings_for_spaces(about) if about.get("env_id", name_of(env)) == name_of(env) else {}  # type: ignore[arg-type]
         env = make_env(env, own | env_kwargs)  # type: ignore[arg-type]

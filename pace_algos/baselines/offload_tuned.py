@@ -45,6 +45,11 @@ def _at_weights(table: np.ndarray, weights: np.ndarray, wanted: np.ndarray) -> n
     return table[np.abs(wanted - weights).argmin(axis=1)]
 
 
+def _smoothed(by_weight: np.ndarray) -> np.ndarray:
+    """One weight's few episodes are noisy, and neighbouring weights want much the same."""
+    return gaussian_filter1d(by_weight, 0.7, axis=0, mode="nearest")
+
+
 class PricedGreedy(Greedy):
     """`Greedy` plus a charge for the delay that a task will cause to later ones.
 
@@ -86,11 +91,7 @@ class PricedGreedy(Greedy):
             return (cases * latency + (1 - cases) * energy).reshape(candidates.shape[:2])
 
         def cheapest(candidates: np.ndarray) -> np.ndarray:
-            # One weight's few episodes are noisy, and neighbouring weights want much the same.
-            relative = np.log(costs(candidates))
-            return candidates[
-                np.arange(len(grid)), gaussian_filter1d(relative, 0.7, axis=0, mode="nearest").argmin(axis=1)
-            ]
+            return candidates[np.arange(len(grid)), _smoothed(np.log(costs(candidates))).argmin(axis=1)]
 
         usual = np.transpose([np.interp(grid, _USUAL_WEIGHTS, column) for column in np.transpose(_USUAL_PRICES)])
         start = prices = cheapest(usual[:, None] * np.array(_MULTIPLES)[:, None])
@@ -98,7 +99,7 @@ class PricedGreedy(Greedy):
             steps = share * _FIRST_STEPS * np.linalg.qr(generator.normal(size=(4, _PAIRS)))[0].T * 1.5
             steps = np.concatenate([steps, -steps])
             found = np.log(costs(prices[:, None] + steps))
-            found = gaussian_filter1d(found - found.mean(axis=1, keepdims=True), 0.7, axis=0, mode="nearest")
+            found = _smoothed(found - found.mean(axis=1, keepdims=True))
             prices = prices + softmax(-found / (found.std(axis=1, keepdims=True) + 1e-12), axis=1) @ steps
         return cls(trial.site, weights, cheapest(np.stack([0 * start, start, (start + prices) / 2, prices], axis=1)))
 

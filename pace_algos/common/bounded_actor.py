@@ -1,6 +1,5 @@
 """An offloading actor that is `Greedy` plus a bounded correction, and `Greedy` itself far from what it has met."""
 
-import functools
 import math
 import weakref
 from collections.abc import Mapping
@@ -34,11 +33,6 @@ class Layers(NamedTuple):
     situation: Any
     out: Any
     bias: Any
-
-
-@functools.cache
-def _tiers(targets: int) -> np.ndarray:
-    return np.minimum(np.arange(targets), layout.FIRST_EDGE)
 
 
 def _times(values: Any, matrix: Any) -> Any:
@@ -86,7 +80,7 @@ def _costs(xp: Any, layers: Layers, low: Any, high: Any, observations: Mapping[s
 
     hidden = _times(xp.tanh(0.7 * rows.mT - 0.7), layers.own)
     hidden = hidden + _times(xp.tanh(known - 0.7)[..., None, :], layers.situation)
-    hidden = xp.tanh(_plus(hidden, layers.tier[..., _tiers(rows.shape[-1]), :]))
+    hidden = xp.tanh(_plus(hidden, layers.tier[..., layout.tiers_of(rows.shape[-1]), :]))
     shares = xp.tanh(_plus(_times(hidden, layers.out), layers.bias))
 
     values = xp.expm1(rows)

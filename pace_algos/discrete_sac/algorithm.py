@@ -176,9 +176,10 @@ class DiscreteSAC(Learner, OffPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        if (reset_num_timesteps or self._last_obs is None) and self.replay_buffer.size():
+        resets = reset_num_timesteps or self._last_obs is None
+        if resets and self.replay_buffer.size():
             self.replay_buffer.end_episodes()
-        if self._group > 1 and (reset_num_timesteps or self._last_obs is None):
+        if resets and self._group > 1:
             self._seed_in_groups()
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._updated_until = min(self._updated_until, self.num_timesteps)

@@ -122,7 +122,11 @@ class OffloadPolicy(QuickPredict, SoftPolicy):
         if self.bounded():
             costs = network.actor(observations)
         else:
-            targets, features = encoded or (targets := targets_of(observations), network.encoder(targets)[0])
+            if encoded is None:
+                targets = targets_of(observations)
+                features = network.encoder(targets)[0]
+            else:
+                targets, features = encoded
             # Only the critics train the encoder.
             costs = targets.unpack(network.actor.estimates(targets) + network.actor(targets, features.detach())[0])
         return costs / -self.log_temperature.exp()

@@ -112,8 +112,8 @@ class SoftPolicy(PortablePolicy):
         return masked_log_softmax(self.logits(observations), self.legal(observations))
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> torch.Tensor:
-        refuse_empty_masks(legal := self.legal(observation))
-        log_probs = masked_log_softmax(self.logits(observation), legal)
+        refuse_empty_masks(self.legal(observation))
+        log_probs = self.action_log_probs(observation)
         if not deterministic:
             # Adding Gumbel noise and taking the largest draws from the distribution.
             log_probs = log_probs - torch.rand_like(log_probs).clamp_(min=1e-30).log_().neg_().log_()

@@ -23,6 +23,7 @@ from pace_algos.common.envs import (
     spaces_of,
     time_limit_of,
 )
+from pace_algos.common.interception import local_envs
 from pace_algos.evaluation.batches import Batch, GymnasiumBatch, NativeBatch, Sb3Batch, SingleEnvs, Visitor
 from pace_envs import ENV_IDS
 
@@ -154,6 +155,5 @@ def _keywords_and_loaded(simulator: Any, index: int) -> tuple[dict[str, Any], di
 
 
 def _innermost(env: Any) -> set[int]:
-    base = env.unwrapped
-    parts = base.envs if isinstance(base, DummyVecEnv | SyncVectorEnv) else [list(layers(base))[-1]]
+    parts = local_envs(env) or [list(layers(env.unwrapped))[-1]]
     return {id(part.unwrapped) for part in parts}

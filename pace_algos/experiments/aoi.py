@@ -52,11 +52,15 @@ def reproduce(out: Path, *, seed: int, quick: bool, workers: Workers, progress_b
     return Report(tables, data, {"age-against-scale": _scale_plot(by_scale)})
 
 
+def _scorer_and_schedulers(
+    settings: dict[str, Any], seed: int, plan: dict[str, Any]
+) -> tuple[aoi.AgeScorer, dict[str, Any]]:
+    scorer = aoi.AgeScorer(Arena(ENV_ID, settings), seed=seed, **plan)
+    return scorer, aoi.schedulers(scorer.instance, seed)
+
+
 def _comparison(_: Path, name: str, settings: dict[str, Any], seed: int, **plan: Any) -> dict[str, Any]:
-    scorer, schedulers = (
-        aoi.AgeScorer(Arena(ENV_ID, settings), seed=seed, **plan),
-        aoi.schedulers(Settings(**settings), seed),
-    )
+    scorer, schedulers = _scorer_and_schedulers(settings, seed, plan)
     report = scorer.report({name: {"deterministic": scorer(scheduler)} for name, scheduler in schedulers.items()})
     table = report.tables[0]
     table.title = f"The {name} setting of {table.title}"
@@ -65,10 +69,7 @@ def _comparison(_: Path, name: str, settings: dict[str, Any], seed: int, **plan:
 
 def _at_scale(_: Path, scale: int, seed: int, **plan: Any) -> dict[str, Any]:
     settings = {**SOURCE_SETTING, "scale": scale}
-    scorer, schedulers = (
-        aoi.AgeScorer(Arena(ENV_ID, settings), seed=seed, **plan),
-        aoi.schedulers(Settings(**settings), seed),
-    )
+    scorer, schedulers = _scorer_and_schedulers(settings, seed, plan)
     return {name: scorer(schedulers[name]) for name in _PLOTTED}
 
 

@@ -47,7 +47,7 @@ class Family:
         shipped: From that arena, the shipped policy by its name, for a comparison that has no policy of the user's.
         modes: The kinds of actions that a comparison shows.
         prepare: From the arena that was handed over, the one to play.
-        standard_settings: Completes an id's settings to those of the published comparison.
+        standard_settings: From an id's settings, those to add for the published comparison.
         workload: The settings of an arena whose arrivals come from a file, which can describe it.
         no_default: Why the bare id has no default learner, if it has none.
     """
@@ -59,6 +59,6 @@ class Family:
     shipped: Callable[[Arena], dict[str, Any]] = lambda arena: {}
     modes: tuple[str, ...] = ("deterministic",)
     prepare: Callable[[Arena], Arena] = lambda arena: arena
-    standard_settings: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    standard_settings: Callable[[dict[str, Any]], dict[str, Any]] = lambda settings: {}
     workload: Callable[[Arena], Any] = lambda arena: None
     no_default: str = ""

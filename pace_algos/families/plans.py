@@ -9,8 +9,8 @@ from pace_algos.common.envs import EnvMaker, found, name_of, spaces_of
 from pace_algos.common.masking import has_mask
 from pace_algos.constrained import learner_paths
 from pace_algos.evaluation.arena import Arena
-from pace_algos.families import family_of
 from pace_algos.families.general import is_plain_array
+from pace_algos.families.lookup import family_of
 from pace_algos.runs.fingerprint import fingerprint, is_gymnasiums
 from pace_algos.runs.training import Plan
 from pace_envs import ENV_IDS, checks

@@ -15,8 +15,8 @@ from pace_algos.evaluation.actors import takes_batches
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.report import Report
 from pace_algos.evaluation.returns import MODES, learned_limit
-from pace_algos.families import family_of
 from pace_algos.families.family import Family, Scorer
+from pace_algos.families.lookup import family_of
 from pace_algos.runs.folder import Run
 from pace_algos.runs.plain import STANDS_FOR, by_contents, is_stand_in, plain
 from pace_algos.runs.policy_files import load_policy, read_about, read_description

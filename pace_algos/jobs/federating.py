@@ -12,7 +12,6 @@ from pace_algos.common.files import locked, read_json, short_digest
 from pace_algos.evaluation.report import Report, Table
 from pace_algos.families.federated.job import Job, job_and_method
 from pace_algos.families.federated.report import run_report
-from pace_algos.families.offload import priced_greedy
 from pace_algos.federated.folder import PLAN_FILE, without_folders
 from pace_algos.federated.in_process import train_federated
 from pace_algos.federated.method import Method
@@ -37,8 +36,9 @@ class FederatedRun:
         report.notes += self.notes
         if self.name == "offload":
             job: Any = self.job
-            ratios = without_folders(job.compare(self.model.policy(), episodes))  # type: ignore[operator]
-            priced = without_folders(job.cost_ratios(priced_greedy, episodes))
+            pairs = without_folders(job.beside_priced_greedy(self.model.policy(), episodes))  # type: ignore[operator]
+            ratios = {name: own for name, (own, _) in pairs.items()}
+            priced = {name: rule for name, (_, rule) in pairs.items()}
             mean, priced_mean = (float(np.mean([ratio.mean for ratio in one.values()])) for one in (ratios, priced))
             rows = [
                 [

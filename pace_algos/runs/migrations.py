@@ -15,8 +15,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from pace_algos.runs.plain import STANDS_FOR, settings_for_spaces
-from pace_envs import ENV_IDS
+from pace_algos.runs.plain import STANDS_FOR, own_id, settings_for_spaces
 
 FORMAT_1_CHECKPOINT = "checkpoint.zip"
 
@@ -53,9 +52,7 @@ def policy_from_format_1(description: dict[str, Any]) -> dict[str, Any]:
 def format_1_env(description: dict[str, Any], path: Any) -> gym.Env:
     """An environment with the spaces of a policy that stored none."""
     about = description["about"]
-    if about.get("env_id") not in ENV_IDS:
-        raise ValueError(f"{path} names none of our ids. Give its environment with --env or env=.")
-    return gym.make(about["env_id"], **settings_for_spaces(about))
+    return gym.make(own_id(about, path), **settings_for_spaces(about))
 
 
 class _Dtype:

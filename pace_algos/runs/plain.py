@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from pace_algos.common.files import file_digest, short_digest
+from pace_envs import ENV_IDS
 
 STANDS_FOR = "stands_for"
 """The key of a stand-in, which tells one file, folder or piece of code from another but cannot take its place."""
@@ -96,6 +97,13 @@ def is_stand_in(value: Any) -> bool:
     if isinstance(value, dict):
         return STANDS_FOR in value or any(map(is_stand_in, value.values()))
     return isinstance(value, list) and any(map(is_stand_in, value))
+
+
+def own_id(about: Mapping[str, Any], path: Any) -> str:
+    """The id that the policy at `path` learned on, which must be one of ours."""
+    if about.get("env_id") not in ENV_IDS:
+        raise ValueError(f"{path} names none of our ids. Give its environment with --env or env=.")
+    return about["env_id"]
 
 
 def settings_for_spaces(about: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@
 log(1 + value), which keeps it scaled and loses no relative precision. All of a masked target's values are 0.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -82,6 +83,12 @@ def layout_of(space: spaces.Space) -> tuple[int, int]:
     raise ValueError("Expected the Dict observations of MEC-Offload-MO-v0 or MEC-Offload-Constrained-v0, unwrapped.")
 
 
+@functools.cache
+def tiers_of(targets: int) -> np.ndarray:
+    """Each target's index into `TIERS`. Callers share the array."""
+    return np.minimum(np.arange(targets), FIRST_EDGE)
+
+
 def target_rows(observation: Any, targets: int) -> Any:
     """The per-target part of an `observation` array or tensor, as (..., features and bins, targets)."""
     rows = observation[..., TASK_FEATURES:]
@@ -134,7 +141,7 @@ class ObservationParts:
     @property
     def tier(self) -> np.ndarray:
         """Each target's index into `TIERS`."""
-        return np.broadcast_to(np.minimum(np.arange(self.mask.shape[-1]), FIRST_EDGE), self.mask.shape)
+        return np.broadcast_to(tiers_of(self.mask.shape[-1]), self.mask.shape)
 
     @property
     def task_cycles(self) -> np.ndarray:

@@ -58,7 +58,10 @@ def _joined(observations: Any) -> dict[str, np.ndarray]:
 
 def train_centrally(steps: int, seed: int, sites: Sites) -> DiscreteSAC:
     """`DiscreteSAC` with its defaults, on equally many transitions from each site, in whole groups of environments."""
-    batches = [make_vec_env(MO_ID, SAC.n_envs // len(sites) // 8 * 8, **settings) for settings in sites.values()]
+    group = DiscreteSAC.defaults_with("OffloadPolicy")["shared_episodes"]
+    batches = [
+        make_vec_env(MO_ID, SAC.n_envs // len(sites) // group * group, **settings) for settings in sites.values()
+    ]
     return DiscreteSAC("OffloadPolicy", _Pooled(batches), seed=seed, device="cpu").learn(steps)
 
 

@@ -18,6 +18,7 @@ from pace_algos.common.files import read_json, write_json
 from pace_algos.common.vec_env import make_vec_env
 from pace_algos.evaluation.arena import Arena
 from pace_algos.experiments.offload.budget import Budget
+from pace_algos.families.offload import STANDARD_SERVERS
 from pace_algos.families.offload.episodes import MO_ID, Episodes, play_weights
 from pace_algos.families.offload.scorer import OffloadScorer
 from pace_algos.families.offload.tuning import Trial
@@ -25,7 +26,7 @@ from pace_algos.policies import MaskablePPOOffloadPolicy
 from pace_algos.seeds import TUNING_SEED, evaluation_seed, training_seed
 from pace_envs import checks
 
-STANDARD: dict[str, Any] = {"num_edges": 6}
+STANDARD: dict[str, Any] = {"num_edges": STANDARD_SERVERS}
 _CURVE_POINTS = 10
 
 

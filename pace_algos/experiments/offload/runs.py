@@ -8,11 +8,11 @@ from pace_algos.evaluation.intervals import Estimate
 from pace_algos.evaluation.returns import MODES, evaluate_cost
 from pace_algos.experiments.offload.budget import QUICK, Budget
 from pace_algos.experiments.offload.rivals import STANDARD, Curve, Rivals, tuning_scorer
-from pace_algos.families.offload import priced_greedy, simple_rules
+from pace_algos.families.offload import simple_rules
 from pace_algos.families.offload.episodes import CONSTRAINED_ID, MO_ID
 from pace_algos.families.offload.scorer import OffloadScorer
 from pace_algos.families.offload.scores import OffloadResult
-from pace_algos.families.offload.tuning import Trial, within_budget
+from pace_algos.families.offload.tuning import priced_within_budget
 from pace_algos.families.plans import plan_run
 from pace_algos.runs.policy_files import read_description
 from pace_algos.runs.shipped import SHIPPED_FOLDER, load_pretrained
@@ -88,10 +88,8 @@ def _learned(folder: Path, budget: Budget, seed: int, group: str, run: dict[str,
     policy, found = trained.policy(), {"cpu_seconds": trained.progress()["cpu_seconds"].iloc[-1]}
     if group == "constrained":
         return found | _under_budget(policy, budget, seed)
-    if group == "specialist":
-        return found | _kept(_scorer(budget, seed, run["env_kwargs"])(policy))
-    if group == "search":
-        return found | _kept(_scorer(budget, seed)(policy))
+    if group in ("specialist", "search"):
+        return found | _kept(_scorer(budget, seed, run.get("env_kwargs", STANDARD))(policy))
     if curve is None:
         return found | _kept(_scorer(budget, seed, weights=[run["env_kwargs"]["preference"]])(policy))
     scorer = _scorer(budget, seed)
@@ -125,7 +123,7 @@ def _shipped_under_budget(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
 
 def _priced_under_budget(_: Path, budget: Budget, seed: int) -> dict[str, Any]:
     arena = Arena(CONSTRAINED_ID)
-    return _under_budget(within_budget(Trial(arena), priced_greedy(arena), arena.cost_limit), budget, seed)
+    return _under_budget(priced_within_budget(arena, arena.cost_limit), budget, seed)
 
 
 def _parts(budget: Budget, seed: int) -> dict[str, dict[str, tuple[Any, dict[str, Any]]]]:

@@ -15,6 +15,7 @@ from pace_algos.families.plans import plan_run
 from pace_algos.runs.tasks import Task
 from pace_algos.runs.training import carry_out
 from pace_algos.runs.workers import Workers
+from pace_envs.velocity.tasks import id_of
 
 WINDOW_STEPS = 50_000
 """Training is summarised in windows of this many steps: about 50 episodes, enough to stand for an expectation."""
@@ -113,7 +114,7 @@ def summarize_training(progress: pd.DataFrame) -> dict[str, Any]:
 
 
 def _run(folder: Path, robot: str, episodes: int, **plan: Any) -> dict[str, Any]:
-    env_id = f"Safe-{robot}-Velocity-v0"
+    env_id = id_of(robot)
     run = carry_out(plan_run(env_id, **plan), folder)
     measure = partial(evaluate_cost, run.policy(), env_id, episodes=episodes, env_kwargs=plan["env_kwargs"])
     measured = {mode: measure(deterministic=deterministic).summary() for mode, deterministic in MODES.items()}

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from pace_algos.evaluation.intervals import Estimate
 from pace_algos.families.federated.sites import DEFAULT_SITES, Sites, read_sites
 from pace_algos.families.offload.episodes import MO_ID, settings_of, whole_workload
 from pace_algos.families.offload.scorer import OffloadScorer, default_episodes
+from pace_algos.families.offload.tuning import priced_greedy
 from pace_algos.federated.client import Trainer
 from pace_algos.federated.messages import Arrays, Round, Score
 from pace_algos.federated.method import Method
@@ -144,6 +145,13 @@ class SiteTrainer(Trainer):
         return Score(self._evaluator(self.sac.policy).cost_ratio.mean, 1)
 
 
+def _cost_ratio(policy: Any, scorer: OffloadScorer) -> Estimate:
+    """Of the policy's weights, built on the spaces of the scorer's site."""
+    on_site = OffloadPolicy(*spaces_of(scorer.arena.env), lambda _: 0.0, **policy.portable_settings())
+    on_site.load_state_dict(policy.state_dict())
+    return scorer(on_site).cost_ratio
+
+
 def _identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings with a workload's checksum in place of its name."""
     if (workload := settings.get("workload")) is None:
@@ -240,24 +248,22 @@ class OffloadJob:
             raise kind(f"Site {name}: {error}") from error
 
     def compare(self, policy: Any, episodes: int | None = None, seed: int = 0) -> dict[str, Estimate]:
-        """A policy's cost ratio at each site, by default on 10,000 tasks per weight. A workload is replayed whole."""
+        """A policy's cost ratio at each site."""
+        return {name: _cost_ratio(policy, scorer) for name, scorer in self._scorers(episodes, seed)}
 
-        def on_site(arena: Arena) -> OffloadPolicy:
-            own = OffloadPolicy(*spaces_of(arena.env), lambda _: 0.0, **policy.portable_settings())
-            own.load_state_dict(policy.state_dict())
-            return own
+    def beside_priced_greedy(self, policy: Any, episodes: int | None) -> dict[str, tuple[Estimate, Estimate]]:
+        """At each site, a policy's cost ratio and that of the rule tuned for the site."""
+        return {
+            name: (_cost_ratio(policy, scorer), scorer(priced_greedy(scorer.arena)).cost_ratio)
+            for name, scorer in self._scorers(episodes, 0)
+        }
 
-        return self.cost_ratios(on_site, episodes, seed)
-
-    def cost_ratios(
-        self, policy_for: Callable[[Arena], Any], episodes: int | None, seed: int = 0
-    ) -> dict[str, Estimate]:
-        ratios = {}
+    def _scorers(self, episodes: int | None, seed: int) -> Iterator[tuple[str, OffloadScorer]]:
+        """By default each plays 10,000 tasks per weight. A workload is replayed whole."""
         for name, site in self.site_settings.items():
             arena = whole_workload(Arena(MO_ID, site))
             count = max(3, default_episodes(arena, settings_of(arena)) // 5) if episodes is None else episodes
-            ratios[name] = OffloadScorer(arena, count, seed)(policy_for(arena)).cost_ratio
-        return ratios
+            yield name, OffloadScorer(arena, count, seed)
 
     def save(self, model: SharedPolicy, folder: Path, about: dict[str, Any]) -> None:
         width = self.env_kwargs.get("histogram_width", OffloadSettings.histogram_width)

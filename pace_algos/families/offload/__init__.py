@@ -1,10 +1,9 @@
 """The three offloading ids."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pace_algos.baselines import Greedy, PricedGreedy, RandomLegal, ShortestQueue, SingleTier
+from pace_algos.baselines import Greedy, RandomLegal, ShortestQueue, SingleTier
 from pace_algos.common.envs import attribute, layers, spaces_of
 from pace_algos.constrained import learner_paths
 from pace_algos.evaluation.arena import Arena
@@ -12,8 +11,8 @@ from pace_algos.evaluation.returns import MODES, ReturnScorer
 from pace_algos.families import general
 from pace_algos.families.family import Family, Recipe
 from pace_algos.families.offload.episodes import MO_ID, settings_of, whole_workload
-from pace_algos.families.offload.scorer import STANDARD_WEIGHTS, OffloadScorer, default_episodes, with_dict_spaces
-from pace_algos.families.offload.tuning import Trial, within_budget
+from pace_algos.families.offload.scorer import OffloadScorer, default_episodes, with_dict_spaces
+from pace_algos.families.offload.tuning import priced_greedy, priced_within_budget
 from pace_algos.runs.shipped import load_pretrained
 from pace_envs.offload.observation import TIERS
 
@@ -25,9 +24,7 @@ UNDER_A_LIMIT = Recipe("OffloadPolicy", 3_000_000, 128)
 
 def _standard_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The command compares at 6 servers unless told otherwise, since the published scores are for that."""
-    return (
-        settings if {"num_edges", "edges", "max_edges"} & set(settings) else {**settings, "num_edges": STANDARD_SERVERS}
-    )
+    return {} if {"num_edges", "edges", "max_edges"} & set(settings) else {"num_edges": STANDARD_SERVERS}
 
 
 def _as_shipped(model: Any) -> None:
@@ -54,12 +51,6 @@ def _recipes(env: Any, has_limit: bool) -> dict[str, Recipe]:
     return unlimited if settings_of(Arena(env)).workload is None else _for_a_workload()
 
 
-def priced_greedy(arena: Arena, weights: Sequence[float | None] = STANDARD_WEIGHTS) -> PricedGreedy:
-    """The strongest rule, tuned for this site: at the weight that it will be played at, if that is one."""
-    trial, only = Trial(arena), weights[0] if len(weights) == 1 else None
-    return PricedGreedy.tuned(trial, STANDARD_WEIGHTS if only is None else [only], trial.quick_tasks)
-
-
 def simple_rules(arena: Arena, seed: int) -> dict[str, Any]:
     env = with_dict_spaces(arena)
     rules = {"Greedy": Greedy(env), "Shortest queue": ShortestQueue(env), "Random": RandomLegal(env, seed)}
@@ -67,9 +58,10 @@ def simple_rules(arena: Arena, seed: int) -> dict[str, Any]:
 
 
 def _priced_for_budget(arena: Arena, scorer: ReturnScorer) -> dict[str, Any]:
-    priced = priced_greedy(arena)
     if arena.attribute("deadline") is None and scorer.cost_limit is not None:
-        priced = within_budget(Trial(arena), priced, scorer.cost_limit)
+        priced = priced_within_budget(arena, scorer.cost_limit)
+    else:
+        priced = priced_greedy(arena)
     return {f"Priced greedy, w = {1 if priced.preference is None else priced.preference:g}": priced}
 
 

@@ -1,5 +1,6 @@
 """Tuning rules for a site, on episodes that no evaluation meets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from pace_algos.baselines import PricedGreedy
 from pace_algos.evaluation.arena import Arena
 from pace_algos.evaluation.episodes import EpisodeMeter, play
 from pace_algos.families.offload.episodes import MO_ID, settings_of
-from pace_algos.families.offload.scorer import with_dict_spaces
+from pace_algos.families.offload.scorer import STANDARD_WEIGHTS, with_dict_spaces
 from pace_algos.seeds import TUNING_SEED
 from pace_envs.offload import OffloadSettings
 from pace_envs.offload.observation import FIRST_EDGE
@@ -71,8 +72,16 @@ class Trial:
         return table[["latency", "energy"]].to_numpy().reshape(len(weights), episodes, 2).mean(axis=1) / self.tasks
 
 
-def within_budget(trial: Trial, rule: PricedGreedy, cost_limit: float) -> PricedGreedy:
-    """`rule` at the highest weight on latency that keeps to an episode's budget, or else at the lowest."""
+def priced_greedy(arena: Arena, weights: Sequence[float | None] = STANDARD_WEIGHTS) -> PricedGreedy:
+    """The strongest rule, tuned for this site: at the weight that it will be played at, if that is one."""
+    trial, only = Trial(arena), weights[0] if len(weights) == 1 else None
+    return PricedGreedy.tuned(trial, STANDARD_WEIGHTS if only is None else [only], trial.quick_tasks)
+
+
+def priced_within_budget(arena: Arena, cost_limit: float) -> PricedGreedy:
+    """That rule at the highest weight on latency that keeps to an episode's budget, or else at the lowest."""
+    trial = Trial(arena)
+    rule = PricedGreedy.tuned(trial, STANDARD_WEIGHTS, trial.quick_tasks)
     weights = np.linspace(0, 1, 21)
     for block in range(2):
         episodes = max(min(trial.quick_tasks // 8 // trial.tasks, trial.most_episodes) // len(weights), 1)

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -249,3 +251,8 @@ def test_a_run_holds_no_path_and_one_of_format_1_that_did_resumes(pace, tmp_path
     assert new["cost_ratio_by_site"] == old["cost_ratio_by_site"]
     stored = [*(tmp_path / "new").iterdir(), *(tmp_path / "old").glob("*.json")]
     assert [file.name for file in stored if b"north" in file.read_bytes()] == []
+
+
+def test_the_image_jobs_start_without_sb3():
+    code = "import sys, pace_algos.jobs.federating; assert 'stable_baselines3' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
